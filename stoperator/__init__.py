@@ -1,0 +1,1 @@
+"""Teradata's SCRIPT table operator, on PostgreSQL."""

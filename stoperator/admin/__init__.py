@@ -1,0 +1,1 @@
+"""The embedded server, installing into a database, and the doctor."""

@@ -1,0 +1,1 @@
+"""The Python interface: contexts, DataFrame, Script, files and types."""

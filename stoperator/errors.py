@@ -1,0 +1,177 @@
+"""One class for each kind of mistake. The SQLSTATE selects the class, so no client parses a message."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    import psycopg
+
+
+class Error(Exception):
+    """The root of every stoperator error: what happened, the evidence, and what to do."""
+
+    sqlstate: str | None = None
+    _by_sqlstate: ClassVar[dict[str, type[Error]]] = {}
+
+    def __init_subclass__(cls, sqlstate: str | None = None) -> None:
+        if sqlstate:
+            cls.sqlstate = sqlstate
+            Error._by_sqlstate[sqlstate] = cls
+
+    def __init__(self, message: str, *, detail: str | None = None, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.detail = detail
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [self.message, self.detail, self.hint and f"Hint: {self.hint}"]))
+
+    @property
+    def run_id(self) -> str | None:
+        """The run that failed, if one had started."""
+        found = re.search(r"Run id: ([0-9a-f-]{36})$", self.detail or "")
+        return found[1] if found else None
+
+
+class DatabaseError(Error):
+    """PostgreSQL raised an error of its own; `sqlstate` holds its code."""
+
+
+class SetupError(Error):
+    """The server or the installation is missing or unfit."""
+
+
+class InputFileError(Error):
+    """A local file is missing, unreadable or ambiguous."""
+
+
+class PermissionDenied(DatabaseError, sqlstate="42501"):
+    """The role lacks a right."""
+
+
+class Cancelled(DatabaseError, sqlstate="57014"):
+    """The call was cancelled."""
+
+
+class InvalidOption(Error, ValueError, sqlstate="ST001"):
+    """An option has a value that it cannot take."""
+
+
+class ConflictingOptions(Error, ValueError, sqlstate="ST002"):
+    """Two options exclude each other."""
+
+
+class InvalidSource(Error, ValueError, sqlstate="ST003"):
+    """The source is no table, view or query."""
+
+
+class InvalidKey(Error, ValueError, sqlstate="ST004"):
+    """A partition, hash or order key is unknown, or cannot be sorted or hashed."""
+
+
+class InvalidReturns(Error, ValueError, sqlstate="ST005"):
+    """The declared output columns are malformed, or differ from those the caller expects."""
+
+
+class InvalidTarget(Error, ValueError, sqlstate="ST006"):
+    """The result cannot go into the named table."""
+
+
+class DuplicateFile(Error, sqlstate="ST101"):
+    """A file with this identifier or name is already installed."""
+
+
+class UndefinedFile(Error, sqlstate="ST102"):
+    """No file with this identifier is installed."""
+
+
+class InvalidFile(Error, ValueError, sqlstate="ST103"):
+    """A file's identifier, name or content cannot be stored."""
+
+
+class UndefinedObject(Error, sqlstate="ST104"):
+    """No such schema, role, authorization, environment or run."""
+
+
+class DuplicateObject(Error, sqlstate="ST105"):
+    """An operator or authorization with this name exists."""
+
+
+class UnsendableValue(Error, sqlstate="ST201"):
+    """A source value holds the delimiter or a line break, and no quotechar is set."""
+
+
+class CharsetError(Error, sqlstate="ST202"):
+    """Text does not fit the charset, on its way to the script or back."""
+
+
+class MalformedLine(Error, sqlstate="ST203"):
+    """A line of output has the wrong number of fields, or a broken quote."""
+
+
+class BadValue(Error, sqlstate="ST204"):
+    """A field of output does not fit its column's type."""
+
+
+class ScriptFailed(Error, sqlstate="ST301"):
+    """The script exited with a non-zero status."""
+
+
+class ScriptKilled(ScriptFailed, sqlstate="ST302"):
+    """The script died of a signal."""
+
+
+class CommandNotFound(ScriptFailed, sqlstate="ST303"):
+    """The shell could not find or start the command."""
+
+
+class LimitExceeded(Error, sqlstate="ST401"):
+    """The call passed one of the limits, which the message names."""
+
+
+class TimeLimitExceeded(LimitExceeded, sqlstate="ST402"):
+    """The run took longer than its timeout."""
+
+
+class MemoryLimitExceeded(LimitExceeded, sqlstate="ST403"):
+    """An instance used more memory than its limit."""
+
+
+class EngineUnavailable(Error, sqlstate="ST501"):
+    """The engine could not start, or stopped in mid-run."""
+
+
+class ConfinementUnavailable(Error, sqlstate="ST502"):
+    """Scripts cannot be confined on this host, and the caller may not run them unconfined."""
+
+
+class StagingRefused(Error, sqlstate="ST503"):
+    """An ordinary role's rows need a temporary table, which PostgreSQL forbids here."""
+
+
+class ClientOnly(Error, sqlstate="ST504"):
+    """The database has no engine, so scripts run only in client placement."""
+
+
+def from_psycopg(error: psycopg.Error) -> Error:
+    report = error.diag
+    kind = Error._by_sqlstate.get(error.sqlstate or "", DatabaseError)
+    ours = kind(report.message_primary or str(error), detail=report.message_detail, hint=report.message_hint)
+    ours.sqlstate = error.sqlstate
+    return ours
+
+
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    """Raise psycopg's errors as ours."""
+    import psycopg
+
+    try:
+        yield
+    except psycopg.Error as error:
+        raise from_psycopg(error) from None

@@ -1,0 +1,1 @@
+"""Carries rows between PostgreSQL and the engine, and stores run records."""

@@ -1,0 +1,58 @@
+"""One call of the operator, as any placement takes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import psycopg
+from psycopg import sql
+
+Connection = psycopg.Connection[Any]
+
+
+@dataclass(frozen=True)
+class Call:
+    source: str | None
+    command: str
+    # The SQL functions' named options. None leaves the default.
+    options: Mapping[str, object] = field(default_factory=dict)
+    # Shipped for this run alone, by file name, byte for byte.
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+    def arguments(self) -> sql.Composable:
+        """The source, command and options as SQL literals."""
+        named = [
+            sql.SQL("{} => {}").format(sql.Identifier(name), value)
+            for name, value in self.options.items()
+            if value is not None
+        ]
+        return sql.SQL(", ").join([sql.Literal(self.source), sql.Literal(self.command), *named])
+
+
+@dataclass(frozen=True)
+class Progress:
+    rows_in: int
+    rows_out: int
+    instances_done: int
+    # None until the source has been read to its end.
+    instances: int | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run_id: str
+    rows: int
+    skipped_instances: int
+
+
+class Placement(Protocol):
+    def run_into(
+        self,
+        connection: Connection,
+        target: str,
+        call: Call,
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> Outcome:
+        """Do what `sto.script_into` does. `target` is a table name as SQL spells it."""
