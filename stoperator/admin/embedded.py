@@ -1,0 +1,134 @@
+"""The embedded server, kept up for as long as a program uses it."""
+
+from __future__ import annotations
+
+import atexit
+import fcntl
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from psycopg import sql
+
+from stoperator import resources
+from stoperator.admin import programs
+from stoperator.admin.cluster import DATABASE, Cluster
+from stoperator.admin.connection import connected
+from stoperator.admin.home import home
+from stoperator.admin.install import install
+from stoperator.admin.schema import Installation, read_installation, sql_checksum
+from stoperator.errors import SetupError
+
+
+@dataclass(frozen=True)
+class Status:
+    major_version: int | None
+    pid: int | None
+    is_pinned: bool
+
+
+class EmbeddedServer(Cluster):
+    _lease: int | None = None
+
+    def acquire(self) -> str:
+        """Start the server if need be, with `sto` up to date, and hold it until `release` or our end."""
+        with self._file_errors():
+            if self._lease is None:
+                self.make_folder()
+                self._lease = self._open_users()
+                atexit.register(self.release)
+            fcntl.flock(self._lease, fcntl.LOCK_SH)
+            self.start()
+            self._update_schema()
+        return self.url()
+
+    def release(self) -> None:
+        """If we were the last user, return only when the server has stopped."""
+        if self._lease is None:
+            return
+        os.close(self._lease)
+        self._lease = None
+        atexit.unregister(self.release)
+        if not self.users.exists():
+            return
+        with open(self._open_users()) as users:
+            try:
+                fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                # Either others use it, or the keeper is stopping it and we wait for that.
+                fcntl.flock(users, fcntl.LOCK_SH)
+                if self.postmaster():
+                    return
+            if not self.pin.exists():
+                self.stop()
+
+    def start_pinned(self) -> str:
+        """Keep the server up until `stop`."""
+        url = self.acquire()
+        self.pin.touch()
+        return url
+
+    def status(self) -> Status:
+        with self._file_errors():
+            if not self.users.exists():
+                return Status(None, None, is_pinned=False)
+            with open(self._open_users()) as users:
+                fcntl.flock(users, fcntl.LOCK_SH)
+                process = self.postmaster()
+                return Status(
+                    self.major_version, process.pid if process else None, bool(process and self.pin.exists())
+                )
+
+    def _open_users(self) -> int:
+        return os.open(self.users, os.O_RDWR | os.O_CREAT, 0o600)
+
+    def _update_schema(self) -> None:
+        with self.controlled():
+            with connected(self.url("postgres")) as connection:
+                if not connection.execute("SELECT FROM pg_database WHERE datname = %s", [DATABASE]).rowcount:
+                    connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(DATABASE)))
+            bubblewrap = programs.bubblewrap(self.tools, fetch=False)
+            wanted = Installation(
+                sql_checksum(), sys.executable, str(resources.RELAY), str(bubblewrap) if bubblewrap else None
+            )
+            with connected(self.url()) as connection:
+                is_current = read_installation(connection) == wanted
+            if not is_current:
+                install(self.url(), bubblewrap=programs.bubblewrap(self.tools, fetch=True))
+
+    @contextmanager
+    def _file_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise SetupError(
+                f"cannot keep the embedded server in {self.home}",
+                detail=str(error),
+                hint="Set STOPERATOR_HOME to a folder that you may write to.",
+            ) from None
+
+
+_servers: dict[str, EmbeddedServer] = {}
+_one_thread = threading.Lock()
+
+
+def embedded_server() -> EmbeddedServer:
+    """This process's handle on the server under STOPERATOR_HOME."""
+    folder = home()
+    return _servers.setdefault(str(folder), EmbeddedServer(folder))
+
+
+def chosen_url(url: str | None) -> str | None:
+    """The database that the user named. None stands for the embedded server."""
+    return url or os.environ.get("STOPERATOR_URL") or None
+
+
+def database_url(url: str | None = None) -> str:
+    """`url`, else STOPERATOR_URL, else the embedded server, which then stays up while this process lives."""
+    if chosen := chosen_url(url):
+        return chosen
+    with _one_thread:
+        return embedded_server().acquire()

@@ -1,0 +1,131 @@
+"""Installs the `sto` schema into a database, or brings it up to date."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from psycopg import errors, sql
+
+from stoperator import resources
+from stoperator.admin import programs, schema
+from stoperator.admin.connection import Connection, connected, is_superuser
+from stoperator.admin.schema import Installation
+from stoperator.errors import ConflictingOptions, SetupError
+
+# Roles belong to the whole cluster, but an advisory lock to one database, so installs into two databases
+# can collide over them. The loser waits for the winner's commit, fails in one of these ways, and tries again.
+_COLLISIONS = (errors.UniqueViolation, errors.DuplicateObject, errors.DeadlockDetected, errors.InternalError_)
+_ATTEMPTS = 10
+
+
+def install(
+    url: str,
+    *,
+    client_only: bool = False,
+    python: str | Path | None = None,
+    bubblewrap: str | Path | None = None,
+) -> Installation:
+    """All or nothing. `python` and `bubblewrap` default to this interpreter and the machine's bwrap."""
+    if client_only and (python or bubblewrap):
+        raise ConflictingOptions(
+            "a client-only installation runs nothing on the server, so it takes no Python or bubblewrap",
+            hint="Drop --client-only, or drop --python and --bubblewrap.",
+        )
+    if client_only:
+        wanted = Installation(schema.sql_checksum(), None, None, None)
+    else:
+        wanted = _server_installation(python, bubblewrap)
+    with connected(url) as connection:
+        require_supported_server(connection)
+        if not client_only and not is_superuser(connection):
+            raise SetupError(
+                f"installing on the server needs a superuser, and {connection.info.user} is none",
+                hint="Connect as a superuser, or run `stoperator install --client-only`,"
+                " after which scripts run on the client's machine.",
+            )
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                _apply(connection, wanted)
+                break
+            except _COLLISIONS:
+                if attempt == _ATTEMPTS:
+                    raise
+    return wanted
+
+
+def require_supported_server(connection: Connection) -> None:
+    major, oldest = connection.info.server_version // 10_000, programs.POSTGRES_VERSIONS[0]
+    if major < oldest:
+        raise SetupError(
+            f"the server is PostgreSQL {major}, and stoperator needs {oldest} or later",
+            hint="Upgrade the server, or leave out --url and STOPERATOR_URL to use the embedded one.",
+        )
+
+
+def pending_migrations(connection: Connection) -> list[Path]:
+    applied = {name for (name,) in connection.execute("SELECT name FROM sto._migrations")}
+    if unknown := applied - {path.name for path in schema.migrations()}:
+        raise SetupError(
+            "schema sto was installed by a newer stoperator than this one",
+            detail=f"Migrations unknown here: {', '.join(sorted(unknown))}.",
+            hint="Upgrade the stoperator package.",
+        )
+    return [path for path in schema.migrations() if path.name not in applied]
+
+
+def _apply(connection: Connection, wanted: Installation) -> None:
+    with connection.transaction():
+        schema.lock_schema(connection)
+        if not schema.is_installed(connection):
+            connection.execute("CREATE SCHEMA sto")
+            connection.execute(
+                "CREATE TABLE sto._migrations"
+                " (name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
+            )
+        schema.require_trusted_owner(connection)
+        for path in pending_migrations(connection):
+            connection.execute(path.read_bytes())
+            connection.execute("INSERT INTO sto._migrations (name) VALUES (%s)", [path.name])
+        if schema.migrations():
+            connection.execute(
+                "UPDATE sto._installation SET python = %s, relay = %s, bubblewrap = %s",
+                [wanted.python, wanted.relay, wanted.bubblewrap],
+            )
+        for path in schema.function_files():
+            connection.execute(path.read_bytes())
+        connection.execute(sql.SQL("COMMENT ON TABLE sto._migrations IS {}").format(wanted.sql_checksum))
+
+
+def _server_installation(python: str | Path | None, bubblewrap: str | Path | None) -> Installation:
+    bubblewrap = bubblewrap or programs.machine_bubblewrap()
+    interpreter = _program(python) if python else sys.executable
+    relay = _relay_of(interpreter) if python else str(resources.RELAY)
+    return Installation(
+        schema.sql_checksum(), interpreter, relay, _program(bubblewrap) if bubblewrap else None
+    )
+
+
+def _program(name: str | Path) -> str:
+    """Absolute but unresolved: a virtual environment's interpreter is a link that leads out of it."""
+    found = shutil.which(os.path.expanduser(name))
+    if not found:
+        raise SetupError(
+            f"{name} is not a program on this machine", hint="Give the full path of the program."
+        )
+    return os.path.abspath(found)
+
+
+def _relay_of(python: str) -> str:
+    ask = "from stoperator import resources; print(resources.RELAY)"
+    answer = subprocess.run([python, "-I", "-c", ask], capture_output=True, text=True, errors="replace")
+    if answer.returncode or not answer.stdout:
+        raise SetupError(
+            f"{python} cannot import stoperator",
+            detail=answer.stderr.strip(),
+            hint="Install this version of stoperator for that interpreter.",
+        )
+    return answer.stdout.removesuffix("\n")

@@ -1,0 +1,95 @@
+"""One embedded server for each test process, and a fresh database for each test."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import psycopg
+import pytest
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict
+from support import STOPERATOR, run, unique
+
+from stoperator.admin.embedded import EmbeddedServer
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_home():
+    """No test meets the developer's own database. The path is short, to leave room for sockets."""
+    home = Path(tempfile.mkdtemp(prefix="sto-", dir="/tmp")).resolve()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STOPERATOR_HOME", str(home))
+        patch.delenv("STOPERATOR_URL", raising=False)
+        yield home
+    shutil.rmtree(home)
+
+
+@pytest.fixture(scope="session")
+def server(session_home):
+    """The running server: see its `url(database, user)`, `bin` and `data`."""
+    server = EmbeddedServer(session_home)
+    server.acquire()
+    administer(server, "ALTER SYSTEM SET fsync = off")
+    administer(server, "SELECT pg_reload_conf()")
+    administer(server, "CREATE DATABASE installed TEMPLATE stoperator ALLOW_CONNECTIONS false")
+    yield server
+    server.stop()
+    server.release()
+
+
+def administer(server, statement, *names):
+    with psycopg.connect(server.url("postgres"), autocommit=True) as connection:
+        connection.execute(sql.SQL(statement).format(*map(sql.Identifier, names)))
+
+
+@pytest.fixture
+def new_database(server):
+    """Makes a database, with `sto` unless told otherwise, and gives a superuser's URL."""
+    names = []
+
+    def make(installed=True):
+        names.append(unique("test"))
+        administer(
+            server, "CREATE DATABASE {} TEMPLATE {}", names[-1], "installed" if installed else "template0"
+        )
+        return server.url(names[-1])
+
+    yield make
+    for name in names:
+        administer(server, "DROP DATABASE IF EXISTS {} WITH (FORCE)", name)
+
+
+@pytest.fixture
+def database_url(new_database):
+    return new_database()
+
+
+@pytest.fixture
+def db(database_url):
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        yield connection
+
+
+@pytest.fixture
+def role_url(server, database_url):
+    """Makes a login role that is no superuser, a member of the given roles, and gives its URL."""
+
+    def make(*memberships):
+        name = unique("role")
+        administer(server, "CREATE ROLE {} LOGIN", name)
+        for membership in memberships:
+            administer(server, "GRANT {} TO {}", membership, name)
+        return server.url(conninfo_to_dict(database_url)["dbname"], name)
+
+    return make
+
+
+@pytest.fixture
+def cli(database_url):
+    """Runs the real command against the test's database. Also takes `env` and `cwd`."""
+
+    def command(*arguments, input=None, env=None, **options):
+        env = {"STOPERATOR_URL": database_url} | (env or {})
+        return run(STOPERATOR, *arguments, input=input, env=env, **options)
+
+    return command
