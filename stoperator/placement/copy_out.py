@@ -1,0 +1,83 @@
+"""COPY TO STDOUT in large blocks. It reads through libpq, as psycopg's own iterator takes a whole core."""
+
+from __future__ import annotations
+
+import select
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+
+import psycopg
+from psycopg import pq, sql
+from psycopg.pq.abc import PGconn
+
+from stoperator.errors import translated_errors
+from stoperator.placement.call import Connection
+
+BLOCK_BYTES = 512 * 1024
+# A slow query's rows are passed on after this long a silence, without waiting for a full block.
+PATIENCE_MILLISECONDS = 50
+
+# Whole rows, and the size of each.
+Rows = tuple[bytearray, list[int]]
+
+
+def copy_out(connection: Connection, statement: str | sql.Composable) -> Generator[bytes, None, None]:
+    """Run a COPY TO STDOUT and yield blocks of whole rows. Closing the generator cancels the statement."""
+    with closing(copy_rows(connection, statement)) as blocks:
+        for block, _ in blocks:
+            yield bytes(block)
+
+
+def copy_rows(
+    connection: Connection, statement: str | sql.Composable, block_bytes: int = BLOCK_BYTES
+) -> Generator[Rows, None, None]:
+    """Like `copy_out`, for formats whose rows cannot be told apart by a search."""
+    text = statement if isinstance(statement, str) else statement.as_string(connection)
+    with translated_errors():
+        try:
+            with connection.cursor() as cursor, cursor.copy(text):
+                yield from _receive(connection, block_bytes)
+        finally:
+            # psycopg cancels for us, except on Ctrl-C before the first row.
+            if connection.pgconn.transaction_status == pq.TransactionStatus.ACTIVE:
+                _abandon(connection)
+
+
+def _receive(connection: Connection, block_bytes: int) -> Iterator[Rows]:
+    pgconn = connection.pgconn
+    next_row = pgconn.get_copy_data
+    socket = select.poll()
+    socket.register(pgconn.socket, select.POLLIN)
+    block = bytearray()
+    sizes: list[int] = []
+    while True:
+        size, row = next_row(1)
+        while size > 0:
+            block += row
+            sizes.append(size)
+            size, row = next_row(1)
+        if size < 0:
+            break
+        if len(block) >= block_bytes or (block and not socket.poll(PATIENCE_MILLISECONDS)):
+            yield block, sizes
+            block, sizes = bytearray(), []
+        socket.poll()
+        pgconn.consume_input()
+    for result in _results(pgconn):
+        if result.status != pq.ExecStatus.COMMAND_OK:
+            raise psycopg.errors.error_from_result(result, connection.info.encoding)
+    if block:
+        yield block, sizes
+
+
+def _abandon(connection: Connection) -> None:
+    # A failure here would hide the error that brought us here.
+    with suppress(psycopg.Error):
+        connection.cancel_safe()
+        while connection.pgconn.get_copy_data(0)[0] > 0:
+            pass
+    _results(connection.pgconn)
+
+
+def _results(pgconn: PGconn) -> list[pq.abc.PGresult]:
+    return list(iter(pgconn.get_result, None))
