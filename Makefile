@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint setup
+
+demo: $(READY)
+	$(BIN)/stoperator demo
+
+test: $(READY)
+	$(BIN)/pytest -n 2
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+setup: $(READY)
+
+$(READY): pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+# Debian's Python comes without ensurepip. A pip of 22.3 or later can fill the environment from outside.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	  { echo 'stoperator needs Python 3.11 or later. Name one with: make PYTHON=/path/to/python' >&2; exit 1; }
+	$(PYTHON) -m venv --without-pip .venv
+	@$(BIN)/python -m ensurepip --default-pip >/dev/null 2>&1 || \
+	  $(PYTHON) -m pip --python $(BIN)/python install --quiet pip || \
+	  { echo 'This Python cannot install packages. On Debian or Ubuntu: apt install python3-venv' >&2; exit 1; }
