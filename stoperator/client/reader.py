@@ -1,0 +1,118 @@
+"""The one reader of users' files: CSV, TSV, JSON Lines and Parquet."""
+
+from __future__ import annotations
+
+import gzip
+import os
+import re
+import tempfile
+import zlib
+from collections.abc import Collection, Generator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet
+
+from stoperator.client.csv_copy import TYPE_KEY
+from stoperator.client.reading.delimited import load_delimited
+from stoperator.client.reading.json_lines import load_json
+from stoperator.client.reading.options import Options, spelled
+from stoperator.errors import InputFileError
+
+BATCH_ROWS = 16_384
+PARQUET = (".parquet", ".pq")
+JSON = (".jsonl", ".ndjson", ".json")
+SPREADSHEETS = (".xlsx", ".xls", ".ods")
+
+DUCKDB = {
+    "autoinstall_known_extensions": "false",
+    "autoload_known_extensions": "false",
+    # Beyond this it spills to disk.
+    "memory_limit": "400MB",
+    "threads": "2",
+}
+
+
+def read_file(
+    path: str | os.PathLike[str],
+    *,
+    delimiter: str | None = None,
+    quote: str = '"',
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    encoding: str = "utf-8-sig",
+    date_order: str | None = None,
+    decimal: str | None = None,
+    text_columns: Collection[str] = (),
+) -> pa.RecordBatchReader:
+    """Read a local table, in batches. Anything ambiguous is an error that names the option for it.
+
+    Decimals come as their exact text, in a field that `copy_to_sql` loads as numeric.
+
+    >>> copy_to_sql(read_file("sales.csv", date_order="dmy"), "sales")  # doctest: +SKIP
+    """
+    options = Options(delimiter, quote, header, skip_rows, encoding, date_order, decimal, text_columns)
+    stream = _schema_then_batches(Path(path), options)
+    return pa.RecordBatchReader.from_batches(next(stream), stream)
+
+
+def _schema_then_batches(path: Path, options: Options) -> Generator[pa.Schema | pa.RecordBatch, None, None]:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    with _errors_naming(path):
+        if suffix in SPREADSHEETS:
+            raise InputFileError("spreadsheets are not read", hint="Save the sheet as CSV.")
+        yield from _parquet(path) if suffix in PARQUET else _text(path, suffix, options)
+
+
+def _parquet(path: Path) -> Iterator[pa.Schema | pa.RecordBatch]:
+    # Not DuckDB, which rounds decimals of over 38 digits to doubles.
+    with path.open("rb") as file:
+        table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        yield table.schema_arrow
+        yield from table.iter_batches(BATCH_ROWS, use_threads=False)
+
+
+def _text(path: Path, suffix: str, options: Options) -> Iterator[pa.Schema | pa.RecordBatch]:
+    """DuckDB sees only our copy, so a name is never a glob or a URL to it, and a pipe will do."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    load = load_json if suffix in JSON else load_delimited
+    with (
+        opener(path, "rt", encoding=options.encoding) as text,
+        tempfile.TemporaryDirectory(prefix="stoperator-") as scratch,
+        duckdb.connect(config={**DUCKDB, "temp_directory": scratch}) as database,
+    ):
+        database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        columns = load(database, text, Path(scratch, "input"), options)
+        values = ", ".join(f"{reading.expression} AS r{n}" for n, (_, reading) in enumerate(columns))
+        batches = database.sql(f"SELECT {values} FROM cells").to_arrow_reader(BATCH_ROWS)
+        schema = pa.schema(
+            pa.field(name, kind, metadata=reading.postgresql_type and {TYPE_KEY: reading.postgresql_type})
+            for (name, reading), kind in zip(columns, batches.schema.types, strict=True)
+        )
+        yield schema
+        for batch in batches:
+            yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+
+
+@contextmanager
+def _errors_naming(path: Path) -> Iterator[None]:
+    cannot = f"cannot read {path}"
+    try:
+        yield
+    except InputFileError as error:
+        raise InputFileError(f"{cannot}: {error.message}", hint=error.hint) from None
+    except UnicodeError as error:
+        raise InputFileError(
+            f"{cannot}: {error}",
+            hint=f"Save it as UTF-8, or name its encoding, as in {spelled('encoding', 'cp1252')} or utf-16.",
+        ) from None
+    except (OSError, EOFError, zlib.error, duckdb.Error, pa.ArrowException) as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        # DuckDB would name our copy.
+        cause = re.sub(r' in file ".*?"', "", cause)
+        raise InputFileError(
+            f"{cannot}: {cause}",
+            hint="Give a local CSV, TSV, JSON Lines (.jsonl) or Parquet (.parquet) file.",
+        ) from None

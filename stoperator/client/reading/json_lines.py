@@ -1,0 +1,74 @@
+"""JSON Lines, and a JSON array of objects."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+from typing import TextIO
+
+from duckdb import DuckDBPyConnection
+
+from stoperator.client.reading.dates import as_dates
+from stoperator.client.reading.numbers import as_number
+from stoperator.client.reading.options import Options
+from stoperator.client.reading.values import LONGEST_ROW_BYTES, Column, Reading, quoted
+from stoperator.errors import InputFileError
+
+# DuckDB would round numbers to doubles, so each becomes a string that starts with NUL, as no text in
+# PostgreSQL can. With a 0 after the object, no search for a number fails and restarts inside a string.
+_UP_TO_A_NUMBER = r'((?:"(?:[^"\\]|\\.)*"|[^"\d-])*)(-?\d[-+.\deE]*)'
+MARKED = rf"""regexp_replace('[' || json || ',0]', '{_UP_TO_A_NUMBER}', '\1"\\u0000\2"', 'g') -> 0"""
+MARKED_NUMBER = r'"\\u0000([^"]*)"'
+
+
+KEYS_AS_THEY_APPEAR = """
+    SELECT key
+    FROM (SELECT rowid AS row, unnest(keys) AS key, generate_subscripts(keys, 1) AS place FROM objects)
+    GROUP BY key ORDER BY min((row, place))
+"""
+
+
+def load_json(
+    database: DuckDBPyConnection, text: TextIO, spool: Path, options: Options
+) -> list[tuple[str, Reading]]:
+    """Fill the table `cells`, and say how to read each key from it."""
+    with spool.open("w", encoding="utf-8") as copy:
+        shutil.copyfileobj(text, copy)
+    database.execute(f"""
+        CREATE TABLE objects AS SELECT json, json_keys(json) AS keys
+        FROM read_json_objects(
+            {quoted(str(spool))}, format = 'auto', maximum_object_size = {LONGEST_ROW_BYTES})
+    """)
+    odd = "json_type(json) <> 'OBJECT' OR len(keys) <> list_unique(keys)"
+    if found := database.sql(f"SELECT rowid + 1, json FROM objects WHERE {odd} LIMIT 1").fetchall():
+        [(number, record)] = found
+        raise InputFileError(
+            f"record {number} is not an object with distinct keys: {record[:80]!r}",
+            hint='Write each row as one object, such as {"id": 1}.',
+        )
+    keys = [key for (key,) in database.sql(KEYS_AS_THEY_APPEAR).fetchall()]
+    if not keys:
+        raise InputFileError("there is no table in it", hint="A file needs at least one object with a key.")
+    pointers = ", ".join(quoted("/" + key.replace("~", "~0").replace("/", "~1")) for key in keys)
+    cells = ", ".join(
+        f"nullif(regexp_replace(fields[{n}], '{MARKED_NUMBER}', '\\1', 'g'), 'null') AS c{n}"
+        for n, _ in enumerate(keys, 1)
+    )
+    fields = f"SELECT json_extract({MARKED}, [{pointers}]) AS fields FROM objects"
+    database.execute(f"CREATE TABLE cells AS SELECT {cells} FROM ({fields})")
+    return [(key, _reading(Column(database, key, f"c{n}"), options)) for n, key in enumerate(keys, 1)]
+
+
+def _reading(json: Column, options: Options) -> Reading:
+    """`json` holds each value as JSON text."""
+    unquoted = f"(CASE WHEN starts_with({json.text}, '\"') THEN {json.text} ->> '$' ELSE {json.text} END)"
+    text = Column(json.database, json.name, unquoted)
+    if options.keeps_text(json.name):
+        return text.as_text()
+    if json.all_match(r"-?\d.*|NaN|-?Infinity"):
+        return as_number(json)
+    if json.all_match("true|false"):
+        return json.reading("v::BOOLEAN")
+    if json.find("v[1] IN ('{', '[')"):
+        return Reading(json.text, "jsonb")
+    return as_dates(text, options.date_order) or text.as_text()

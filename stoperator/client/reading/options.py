@@ -1,0 +1,62 @@
+"""What a user may say about a file, and how messages name it."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from stoperator.errors import InvalidOption
+
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+
+_FLAGS = {
+    "delimiter": "--input-delimiter",
+    "quote": "--input-quote",
+    "encoding": "--input-encoding",
+    "skip_rows": "--skip-rows",
+    "date_order": "--date-order",
+    "decimal": "--decimal",
+    "text_columns": "--text-column",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    delimiter: str | None
+    quote: str
+    header: bool | None
+    skip_rows: int | None
+    encoding: str
+    date_order: str | None
+    decimal: str | None
+    text_columns: Collection[str]
+
+    def __post_init__(self) -> None:
+        marks = [mark for mark in (self.delimiter, self.quote or None) if mark is not None]
+        if any(len(mark) != 1 or mark in "\r\n\0" for mark in marks) or len(set(marks)) < len(marks):
+            raise InvalidOption("the file's delimiter and quote must be two different single characters")
+        if not self.quote.isascii():
+            raise InvalidOption("the file's quote must be an ASCII character")
+        if self.date_order not in (None, *DATE_ORDERS):
+            raise InvalidOption(f"the date order is dmy, mdy or ymd, not {self.date_order!r}")
+        if self.decimal not in (None, ".", ","):
+            raise InvalidOption(f"the decimal mark is '.' or ',', not {self.decimal!r}")
+        if (self.skip_rows or 0) < 0:
+            raise InvalidOption("the number of rows to skip cannot be negative")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise InvalidOption(f"unknown encoding {self.encoding!r}", hint="Try cp1252 or utf-16.") from None
+
+    def keeps_text(self, column: str) -> bool:
+        return column.casefold() in map(str.casefold, self.text_columns)
+
+
+def spelled(option: str, value: object) -> str:
+    """An option as both the command line and Python take it."""
+    if option == "header":
+        return f"--{'' if value else 'no-'}header (read_file's header={value})"
+    in_python = [value] if option == "text_columns" else value
+    in_shell = value if str(value).isalnum() else repr(value)
+    return f"{_FLAGS[option]} {in_shell} (read_file's {option}={in_python!r})"
