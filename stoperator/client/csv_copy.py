@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -78,7 +77,7 @@ def _writable(column: pa.Array, target: str) -> pa.Array:
     if isinstance(kind, pa.BaseExtensionType) and source != "uuid":
         return _writable(column.storage, target)
     if pa.types.is_nested(kind):
-        return _spelled(column, _array_text if target.endswith("[]") else _json_text)
+        return _spelled(column, _array_text if target.endswith("[]") else json_text)
     if pa.types.is_duration(kind):
         unit = {"s": " s", "ms": " ms", "us": " us", "ns": " us"}[kind.unit]
         count = pc.divide(column.cast(pa.int64()), 1000 if kind.unit == "ns" else 1)
@@ -95,7 +94,7 @@ def _writable(column: pa.Array, target: str) -> pa.Array:
     return column.cast(pa.large_string()) if kind == pa.string_view() else column
 
 
-def _spelled(column: pa.Array, spell: Any) -> pa.Array:
+def _spelled(column: pa.Array, spell: Callable[[object], str]) -> pa.Array:
     return pa.array(
         [None if value is None else spell(value) for value in column.to_pylist()], pa.large_string()
     )
@@ -119,5 +118,5 @@ def _array_text(value: object) -> str:
     return '"' + _value_text(value).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def _json_text(value: object) -> str:
+def json_text(value: object) -> str:
     return json.dumps(value, default=_value_text, ensure_ascii=False)

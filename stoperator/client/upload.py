@@ -64,28 +64,20 @@ def _batches(data: Any, text_columns: Collection[str]) -> pa.RecordBatchReader:
         from stoperator.client.reader import read_file
 
         return read_file(data, text_columns=text_columns)
-    if isinstance(data, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
-        return pa.RecordBatchReader.from_stream(data) if isinstance(data, pa.RecordBatch | pa.Table) else data
+    if isinstance(data, pa.RecordBatchReader):
+        return data
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return pa.table(data).to_reader()
     import pandas as pd
+
+    from stoperator.client.from_pandas import from_pandas
 
     if not isinstance(data, pd.DataFrame):
         raise InvalidSource(
             f"cannot load a value of type {type(data).__name__}",
             hint="Give a pandas DataFrame, Arrow data or the path of a file.",
         )
-    columns = [_from_pandas(str(name), values) for name, values in data.items()]
-    return pa.table([values for _, values in columns], pa.schema(field for field, _ in columns)).to_reader()
-
-
-def _from_pandas(name: str, values: pd.Series[Any]) -> tuple[pa.Field, pa.Array]:
-    try:
-        column = pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
-        raise BadValue(
-            f'column "{name}" has no single type: {error}',
-            hint="Convert it first, for instance with astype(str).",
-        ) from None
-    return pa.field(name, column.type), column
+    return from_pandas(data).to_reader()
 
 
 def _columns(connection: Connection, table: sql.Composable) -> dict[str, str]:
