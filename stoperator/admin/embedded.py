@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from psycopg import sql
 
@@ -65,11 +66,21 @@ class EmbeddedServer(Cluster):
             if not self.pin.exists():
                 self.stop()
 
+    def bequeath(self) -> None:
+        """Pass our hold on the server to the program that this process is about to become."""
+        assert self._lease is not None
+        os.set_inheritable(self._lease, True)
+
     def start_pinned(self) -> str:
         """Keep the server up until `stop`."""
         url = self.acquire()
         self.pin.touch()
         return url
+
+    def shut_down(self) -> bool:
+        """Tells whether the server was running."""
+        with self._file_errors():
+            return self.users.exists() and self.stop()
 
     def status(self) -> Status:
         with self._file_errors():
@@ -90,14 +101,20 @@ class EmbeddedServer(Cluster):
             with connected(self.url("postgres")) as connection:
                 if not connection.execute("SELECT FROM pg_database WHERE datname = %s", [DATABASE]).rowcount:
                     connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(DATABASE)))
-            bubblewrap = programs.bubblewrap(self.tools, fetch=False)
-            wanted = Installation(
-                sql_checksum(), sys.executable, str(resources.RELAY), str(bubblewrap) if bubblewrap else None
-            )
             with connected(self.url()) as connection:
-                is_current = read_installation(connection) == wanted
-            if not is_current:
+                found = read_installation(connection)
+            if not (found and self._is_current(found)):
                 install(self.url(), bubblewrap=programs.bubblewrap(self.tools, fetch=True))
+
+    def _is_current(self, found: Installation) -> bool:
+        bubblewrap = programs.bubblewrap(self.tools, fetch=False)
+        return (
+            found.sql_checksum == sql_checksum()
+            and found.relay == str(resources.RELAY)
+            and found.bubblewrap == (str(bubblewrap) if bubblewrap else None)
+            and found.python is not None
+            and _is_this_interpreter(Path(found.python))
+        )
 
     @contextmanager
     def _file_errors(self) -> Iterator[None]:
@@ -109,6 +126,12 @@ class EmbeddedServer(Cluster):
                 detail=str(error),
                 hint="Set STOPERATOR_HOME to a folder that you may write to.",
             ) from None
+
+
+def _is_this_interpreter(python: Path) -> bool:
+    """One environment starts it under several names: python, python3, python3.11."""
+    ours = Path(sys.executable)
+    return python.parent == ours.parent and python.resolve() == ours.resolve()
 
 
 _servers: dict[str, EmbeddedServer] = {}

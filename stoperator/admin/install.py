@@ -86,7 +86,7 @@ def _apply(connection: Connection, wanted: Installation) -> None:
                 "CREATE TABLE sto._migrations"
                 " (name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
             )
-        schema.require_trusted_owner(connection)
+        schema.require_ownership(connection)
         for path in pending_migrations(connection):
             connection.execute(path.read_bytes())
             connection.execute("INSERT INTO sto._migrations (name) VALUES (%s)", [path.name])

@@ -57,18 +57,14 @@ def is_installed(connection: Connection) -> bool:
     return bool(has_migrations)
 
 
-def untrusted_owner(connection: Connection) -> str | None:
-    """The owner of `sto`, if we are a superuser and it is not: code that it planted would run as us."""
-    owner: str | None = value(
+def require_trusted_owner(connection: Connection) -> None:
+    """Code that the schema's owner planted there would run with a superuser's rights."""
+    owner = value(
         connection,
         "SELECT rolname FROM pg_namespace JOIN pg_roles r ON r.oid = nspowner"
         " WHERE nspname = 'sto' AND NOT rolsuper",
     )
-    return owner if is_superuser(connection) else None
-
-
-def require_trusted_owner(connection: Connection) -> None:
-    if owner := untrusted_owner(connection):
+    if owner and is_superuser(connection):
         raise SetupError(
             f"schema sto belongs to {owner}, which is no superuser, so a superuser cannot trust its contents",
             hint=f"Connect as {owner}. To change to a server installation, run `stoperator uninstall` as"
@@ -76,14 +72,32 @@ def require_trusted_owner(connection: Connection) -> None:
         )
 
 
+def require_ownership(connection: Connection) -> None:
+    require_trusted_owner(connection)
+    owner = value(
+        connection,
+        "SELECT pg_get_userbyid(nspowner) FROM pg_namespace"
+        " WHERE nspname = 'sto' AND NOT pg_has_role(nspowner, 'USAGE')",
+    )
+    if owner:
+        raise SetupError(f"only {owner}, the owner of schema sto, may change it", hint=f"Connect as {owner}.")
+
+
+def installed_checksum(connection: Connection) -> str | None:
+    """It is kept as a comment, which every role may read."""
+    checksum: str | None = value(
+        connection,
+        "SELECT obj_description(oid, 'pg_class') FROM pg_class"
+        " WHERE relnamespace = 'sto'::regnamespace AND relname = '_migrations'",
+    )
+    return checksum
+
+
 def read_installation(connection: Connection) -> Installation | None:
     if not is_installed(connection):
         return None
-    require_trusted_owner(connection)
+    require_ownership(connection)
     if not migrations():
         return None
-    row = connection.execute(
-        "SELECT obj_description('sto._migrations'::regclass, 'pg_class'), python, relay, bubblewrap"
-        " FROM sto._installation"
-    ).fetchone()
-    return Installation(*row) if row else None
+    [row] = connection.execute("SELECT python, relay, bubblewrap FROM sto._installation")
+    return Installation(installed_checksum(connection), *row)

@@ -1,10 +1,11 @@
 """The `stoperator` command."""
 
-import re
 import sys
 
 import typer
 
+from stoperator.cli import admin
+from stoperator.cli.harmless import harmless
 from stoperator.errors import Error
 
 app = typer.Typer(
@@ -15,15 +16,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-
-@app.callback()
-def _group() -> None:
-    pass
-
-
-def harmless(text: str) -> str:
-    """Spell out the control characters that a terminal would obey."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
+app.add_typer(admin.server, name="server")
+app.command(context_settings=admin.PSQL_SETTINGS)(admin.psql)
+app.command()(admin.install)
+app.command()(admin.uninstall)
+app.command()(admin.doctor)
 
 
 def main() -> None:

@@ -1,0 +1,114 @@
+"""Takes the `sto` schema out of a database, and its roles out of the cluster once nothing needs them."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from psycopg import errors, sql
+
+from stoperator.admin import schema
+from stoperator.admin.connection import Connection, connected, is_superuser, value
+from stoperator.errors import SetupError
+
+_OPERATORS = """
+    SELECT classoid, objoid FROM pg_description
+    WHERE classoid = 'pg_proc'::regclass AND description LIKE 'stoperator operator%'"""
+
+# What DROP ... CASCADE would take from users, by name. A view depends on things through its rule.
+_DEPENDENTS = f"""
+    WITH RECURSIVE ours (classid, objid) AS (
+        SELECT classid, objid FROM pg_depend
+        WHERE refclassid = 'pg_namespace'::regclass AND refobjid = 'sto'::regnamespace
+        UNION SELECT tableoid, oid FROM pg_event_trigger WHERE starts_with(evtname, 'sto_')
+        UNION {_OPERATORS}
+        UNION SELECT part.classid, part.objid FROM pg_depend part
+        JOIN ours ON (part.refclassid, part.refobjid) = (ours.classid, ours.objid)
+        WHERE part.deptype IN ('a', 'i')
+    )
+    SELECT DISTINCT coalesce(
+        pg_describe_object('pg_class'::regclass, rule.ev_class, 0),
+        pg_describe_object(classid, objid, objsubid))
+    FROM pg_depend
+    LEFT JOIN pg_rewrite rule ON (rule.tableoid, rule.oid, rule.rulename) = (classid, objid, '_RETURN')
+    WHERE (refclassid, refobjid) IN (TABLE ours) AND (classid, objid) NOT IN (TABLE ours)
+    ORDER BY 1"""
+
+
+@dataclass(frozen=True)
+class Removal:
+    was_installed: bool
+    # Roles that other databases or members still need, or that the caller may not drop.
+    kept_roles: list[str]
+
+
+def uninstall(url: str, *, force: bool = False) -> Removal:
+    """All or nothing. `force` also drops installed files, and users' objects that depend on `sto`."""
+    with connected(url) as connection, connection.transaction():
+        schema.lock_schema(connection)
+        installation = schema.read_installation(connection)
+        if installation is None:
+            return Removal(was_installed=False, kept_roles=[])
+        if not force:
+            _refuse_to_lose_work(connection)
+        if installation.python:
+            connection.execute("SELECT sto._forget_runs()")
+        _drop_objects(connection)
+        _drop_unused_roles(connection)
+        return Removal(was_installed=True, kept_roles=_existing_roles(connection))
+
+
+def _refuse_to_lose_work(connection: Connection) -> None:
+    files = connection.execute("SELECT format('file %s in %s', identifier, schema) FROM sto.files ORDER BY 1")
+    if losses := [name for (name,) in [*connection.execute(_DEPENDENTS), *files]]:
+        raise SetupError(
+            "uninstalling would also drop:",
+            detail="\n".join(f"  {name}" for name in losses),
+            hint="Remove them first, or add --force to drop them, with whatever is built on them.",
+        )
+
+
+def _drop_objects(connection: Connection) -> None:
+    operators = connection.execute(f"SELECT objoid::regprocedure::text FROM ({_OPERATORS}) operators")
+    for (signature,) in operators.fetchall():
+        connection.execute(sql.SQL("DROP FUNCTION IF EXISTS {} CASCADE").format(sql.SQL(signature)))
+    connection.execute("DROP SCHEMA sto CASCADE")
+    if is_superuser(connection) and "sto_owner" in _existing_roles(connection):
+        _revoke_from_owner(connection)
+
+
+def _revoke_from_owner(connection: Connection) -> None:
+    """DROP OWNED also revokes rights on every other database, whose installations still need them."""
+    regrants = connection.execute(
+        "SELECT format('GRANT %s ON DATABASE %I TO sto_owner', privilege_type, datname)"
+        " FROM pg_database, aclexplode(datacl)"
+        " WHERE grantee = 'sto_owner'::regrole AND datname <> current_database()"
+    ).fetchall()
+    connection.execute("DROP OWNED BY sto_owner CASCADE")
+    for (statement,) in regrants:
+        connection.execute(statement)
+
+
+def _drop_unused_roles(connection: Connection) -> None:
+    roles = _existing_roles(connection)
+    has_members = value(
+        connection,
+        "SELECT EXISTS (SELECT FROM pg_auth_members"
+        " WHERE pg_get_userbyid(roleid) = ANY (%s) AND pg_get_userbyid(member) <> ALL (%s))",
+        roles,
+        roles,
+    )
+    if roles and not has_members:
+        # PostgreSQL itself knows whether another database uses them.
+        with (
+            suppress(errors.DependentObjectsStillExist, errors.InsufficientPrivilege),
+            connection.transaction(),
+        ):
+            connection.execute(sql.SQL("DROP ROLE {}").format(sql.SQL(", ").join(map(sql.Identifier, roles))))
+
+
+def _existing_roles(connection: Connection) -> list[str]:
+    found = connection.execute(
+        "SELECT rolname FROM pg_roles WHERE rolname = ANY (%s) ORDER BY 1", [list(schema.ROLES)]
+    )
+    return [name for (name,) in found]

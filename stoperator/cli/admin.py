@@ -1,0 +1,130 @@
+"""Commands that look after the database: server, psql, install, uninstall and doctor."""
+
+import sys
+import textwrap
+from typing import Annotated
+
+import typer
+
+from stoperator.cli.harmless import harmless
+from stoperator.cli.options import Url
+
+server = typer.Typer(help="Manage the embedded PostgreSQL server.", no_args_is_help=True)
+
+# Arguments that we do not know are psql's.
+PSQL_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+def _say(text: str) -> None:
+    print(harmless(text), flush=True)
+
+
+@server.command()
+def start() -> None:
+    """Start it, and keep it up until `server stop`."""
+    from stoperator.admin.embedded import embedded_server
+
+    url = embedded_server().start_pinned()
+    _say(f"The embedded server stays up until `stoperator server stop`.\n{url}")
+
+
+@server.command()
+def stop() -> None:
+    """Stop it now, even if programs are using it. Its data stays."""
+    from stoperator.admin.embedded import embedded_server
+
+    was_running = embedded_server().shut_down()
+    _say("The embedded server has stopped." if was_running else "The embedded server is not running.")
+
+
+@server.command()
+def status() -> None:
+    """Say whether it runs. Exits 3 if not, as pg_ctl does."""
+    from stoperator.admin.embedded import embedded_server
+
+    embedded = embedded_server()
+    found = embedded.status()
+    if found.pid:
+        until = "`stoperator server stop`" if found.is_pinned else "the last program using it ends"
+        _say(f"Running (pid {found.pid}) until {until}.\nURL: {embedded.url()}")
+    else:
+        _say("Stopped.")
+    if found.major_version:
+        _say(f"PostgreSQL {found.major_version}: {embedded.bin}\nData: {embedded.data}\nLog: {embedded.log}")
+    raise typer.Exit(0 if found.pid else 3)
+
+
+@server.command()
+def url() -> None:
+    """Print its libpq URI. If it is not running, first do as `server start`."""
+    from stoperator.admin.embedded import embedded_server
+
+    embedded = embedded_server()
+    if embedded.status().pid:
+        print(embedded.acquire())
+    else:
+        print(embedded.start_pinned())
+        print("Started the embedded server. It stays up until `stoperator server stop`.", file=sys.stderr)
+
+
+def psql(context: typer.Context, url: Url = None) -> None:
+    """Open psql on the database. Other arguments go to psql."""
+    from stoperator.admin.psql import become_psql
+
+    become_psql(url, context.args)
+
+
+def install(
+    url: Url = None,
+    client_only: Annotated[
+        bool, typer.Option("--client-only", help="Run scripts on clients alone. Needs no superuser.")
+    ] = False,
+    python: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="The interpreter that the server runs. Default: this one."),
+    ] = None,
+    bubblewrap: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The bwrap that confines scripts. Default: from PATH.")
+    ] = None,
+) -> None:
+    """Install the sto schema into a database, or upgrade it."""
+    from stoperator.admin.connection import connected
+    from stoperator.admin.doctor import require_reachable_python
+    from stoperator.admin.embedded import database_url
+    from stoperator.admin.install import install
+
+    url = database_url(url)
+    installation = install(url, client_only=client_only, python=python, bubblewrap=bubblewrap)
+    _say("Schema sto is installed" + (", for client placement only." if client_only else "."))
+    if client_only:
+        return
+    with connected(url) as connection:
+        require_reachable_python(connection, installation)
+    _say(f"The server runs scripts with {installation.python}.")
+    if not installation.bubblewrap:
+        _say("Without bubblewrap 0.8 or later they run unconfined, and for superusers only.")
+
+
+def uninstall(
+    url: Url = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also drop installed files, and views and columns that need sto.")
+    ] = False,
+) -> None:
+    """Remove the sto schema from a database."""
+    from stoperator.admin.embedded import database_url
+    from stoperator.admin.uninstall import uninstall
+
+    removal = uninstall(database_url(url), force=force)
+    _say("Schema sto is removed." if removal.was_installed else "Schema sto is not installed here.")
+    if removal.kept_roles:
+        _say(f"These roles are still in use, or not yours to drop: {', '.join(removal.kept_roles)}.")
+
+
+def doctor(url: Url = None) -> None:
+    """Check each link from the connection to a confined script. Exits 1, with the remedy, at a broken one."""
+    from stoperator.admin.doctor import examine
+
+    for finding in examine(url):
+        label = f"{'warning' if finding.is_warning else 'ok':<9}{finding.link:<13}"
+        _say(label + textwrap.indent(finding.text, " " * len(label)).lstrip())

@@ -1,0 +1,8 @@
+"""Users' text, made safe for a terminal."""
+
+import re
+
+
+def harmless(text: str) -> str:
+    """Spell out the control characters that a terminal would obey. Tabs and newlines stay."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
