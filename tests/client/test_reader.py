@@ -1,0 +1,227 @@
+import gzip
+import os
+import tempfile
+import threading
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from stoperator.client.csv_copy import column_type
+from stoperator.client.reader import read_file
+from stoperator.errors import InputFileError, InvalidOption
+
+pytestmark = pytest.mark.filterwarnings("ignore:skipped as a title")
+
+CLEAN = 'id,name,day,price\n007,"Lee, Al",2024-01-13,1234.50\n8,NA,2024-02-01,\n'
+TABLE = {
+    "id": ["007", "8"],
+    "name": ["Lee, Al", "NA"],
+    "day": [date(2024, 1, 13), date(2024, 2, 1)],
+    "price": ["1234.50", None],
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def table(content, name="t.csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_file(path, **options).read_all()
+
+    return table
+
+
+def one_column(read, values, **options):
+    table = read("key\tx\n" + "".join(f"k\t{value}\n" for value in values), **options)
+    return column_type(table.field("x")), table["x"].to_pylist()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.rstrip(),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r\n", 2),
+        "Sales\n" + CLEAN,
+        "Sales, by day\nExported:,2024-03-01\n\n" + CLEAN,
+        '"Two\nlines",,,\n,,,\n' + CLEAN,
+        "\n" + CLEAN.replace("\n", "\n,,,\n \n\n,\n"),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("id,", " id , ").replace("1234.50", " 1234.50 "),
+        "id\tname\tday\tprice\n007\tLee, Al\t2024/1/13\t1,234.50\n8\tNA\t1 Feb 2024\tN/A\n",
+        "sep=;\nid;name;day;price\n007;Lee, Al;13.01.2024;1.234,50\n8;NA;01.02.2024;\n",
+        "id|name|day|price\n007|Lee, Al|1/13/2024|1234.50\n8|NA|February 1, 2024|\n",
+    ],
+)
+def test_spellings_of_one_table(read, content):
+    table = read(content)
+    assert table.to_pydict() == TABLE
+    assert list(map(column_type, table.schema)) == ["text", "text", "date", "numeric"]
+
+
+@pytest.mark.parametrize(
+    ("values", "kind", "expected"),
+    [
+        (["-1", "9223372036854775807", "NA"], "bigint", [-1, 2**63 - 1, None]),
+        (["1", "9223372036854775808"], "numeric", None),
+        (["0.12345678901234567890", "1.234"], "numeric", None),
+        (["1e-05", "0.30000000000000004", "-inf"], "double precision", [1e-5, 0.1 + 0.2, float("-inf")]),
+        (["1e-05", "0.12345678901234567890"], "numeric", None),
+        (["1.0e+400", "1"], "numeric", None),
+        (["1,234,567", "12"], "bigint", [1234567, 12]),
+        (["TRUE", "false"], "boolean", [True, False]),
+        (["12/31/99", "1/2/24"], "date", [date(1999, 12, 31), date(2024, 1, 2)]),
+        (["01/01/2024"], "date", [date(2024, 1, 1)]),
+        (
+            ["2024-01-02", "1/13/2024 12:30 AM"],
+            "timestamp",
+            [datetime(2024, 1, 2), datetime(2024, 1, 13, 0, 30)],
+        ),
+        (["2024-01-02T05:30:00.5+05:30"], "timestamptz", [datetime(2024, 1, 2, 0, 0, 0, 500000, UTC)]),
+        (["2024-01-02 10:00Z", "2024-01-02 10:00"], "text", None),
+        (["2024-01-02", "2024-02-30"], "text", None),
+        (["1"] * 30000 + ["01"], "text", None),
+        (["+4912345", "+331234"], "text", None),
+        (["12E3", "1E5"], "text", None),
+        (["192.168.100.200"], "text", None),
+        (["1.2.10", "2.0.11"], "text", None),
+        (["NA", " a ", "#1", "it's", '5" nail', "\\."], "text", None),
+    ],
+)
+def test_types(read, values, kind, expected):
+    assert one_column(read, values) == (kind, expected or values)
+
+
+@pytest.mark.parametrize(
+    ("content", "words", "options", "settled"),
+    [
+        ("x\n01/02/2024\n", "'01/02/2024'.*ambiguous", {"date_order": "dmy"}, [date(2024, 2, 1)]),
+        ("x\n24/01/13\n", "--date-order ymd", {"date_order": "ymd"}, [date(2024, 1, 13)]),
+        ("x\n13/01/2024\n01/13/2024\n", "differ", {"text_columns": ["X"]}, ["13/01/2024", "01/13/2024"]),
+        ('x,y\n"1,234",a\n', "--decimal", {"decimal": "."}, [1234]),
+        ("x;y\n1.234;a\n", "--decimal", {"decimal": ","}, [1234]),
+        ('x,y\n"1,5",a\n', "list", {"decimal": ","}, ["1.5"]),
+        ("x,y;z\na,b;c\n", "--input-delimiter", {"delimiter": ","}, ["a"]),
+        ("x,2024\na,1\n", "--header", {"header": True}, ["a"]),
+        ("1,2\n3,4\n", "--no-header", {"header": False}, [1, 3]),
+        ("1,2\n3,4\nx,y,z\n5,6,7\n8,9,0\n", "row 1.*fewer", {"skip_rows": 2}, [5, 8]),
+        ("x\nLee, Al\nDoe, Jo\n", "row 1.*fewer", {"delimiter": ";"}, ["Lee, Al", "Doe, Jo"]),
+        ('x,y\n"a,1\nb,2\n', "row 2.*quote", {"quote": ""}, ['"a', "b"]),
+        ("x\né\n".encode("cp1252"), "--input-encoding", {"encoding": "cp1252"}, ["é"]),
+        ("x\né\n".encode("utf-16"), "--input-encoding", {"encoding": "utf-16"}, ["é"]),
+    ],
+)
+def test_doubt_is_an_error_that_an_option_settles(read, content, words, options, settled):
+    with pytest.raises(InputFileError, match=f"(?s)t.csv.*{words}"):
+        read(content)
+    assert read(content, **options).column(0).to_pylist() == settled
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("a,b\n1,2\n3,4,5\n6,7,8\n9,0,1\n", "row 1.*fewer"),
+        ("a,b\nc,d\ne,f,g\nh,i,j\nk,l,m\n", "row 1.*fewer"),
+        ("a,b\n" + "1,2\n" * 30000 + "3\n", "row 30002 has fewer than 2 fields: '3'"),
+        ("Title\n\na,b\n1,2\n3,4,5\n6,7\n", "row 5 has more than 2 fields"),
+        ("\n \n", "no table"),
+    ],
+    ids=range(5),
+)
+def test_no_row_is_dropped(read, content, words):
+    with pytest.raises(InputFileError, match=words):
+        read(content)
+
+
+def test_a_skipped_title_is_announced(read):
+    with pytest.warns(UserWarning, match=r"row 1 \(Sales \| by day\)"):
+        assert read("Sales, by day\n\nid,n\n1,2\n").to_pydict() == {"id": [1], "n": [2]}
+
+
+def test_a_long_field_and_a_quoted_line_break(read):
+    long = "x" * 3_000_000
+    assert read(f'a,b\n{long},"1\n""2"""\n').to_pydict() == {"a": [long], "b": ['1\n"2"']}
+
+
+def test_a_header_alone_and_an_unnamed_column(read):
+    assert read("a,b\n").to_pydict() == {"a": [], "b": []}
+    assert read(",a\n0,x\n").to_pydict() == {"column1": [0], "a": ["x"]}
+
+
+def test_json_lines_keep_their_digits_and_their_strings(read):
+    table = read(
+        '\ufeff{"n": 0.123456789012345678901230, "id": "7", "it\'s/~": {"x": [1.10, "a\\"1"]}, "on": true}\r\n\n'
+        '{"day": "2024-01-13", "n": 123456789012345678901, "id": "null", "on": null, "i": -5}\n',
+        "t.jsonl",
+    )
+    assert table.to_pydict() == {
+        "n": ["0.123456789012345678901230", "123456789012345678901"],
+        "id": ["7", "null"],
+        "it's/~": ['{"x":[1.10,"a\\"1"]}', None],
+        "on": [True, None],
+        "day": [None, date(2024, 1, 13)],
+        "i": [None, -5],
+    }
+    assert list(map(column_type, table.schema)) == ["numeric", "text", "jsonb", "boolean", "date", "bigint"]
+
+
+@pytest.mark.parametrize("content", ['{"a": 1}\n{"a":\n', '{"a": 1}\n[1]\n', '{"a": 1, "a": 2}\n', ""])
+def test_broken_json_is_refused(read, content):
+    with pytest.raises(InputFileError):
+        read(content, "t.jsonl")
+
+
+def test_parquet_keeps_its_types(tmp_path):
+    table = pa.table({"wide": [Decimal("1" * 50 + ".5")], "id": ["007"]})
+    pyarrow.parquet.write_table(table, tmp_path / "t.parquet")
+    assert read_file(tmp_path / "t.parquet").read_all().equals(table)
+
+
+def test_a_name_is_a_local_path_and_no_pattern(read, tmp_path, monkeypatch):
+    read("a\n1\n", "other.csv")
+    assert read("a\n2\n", "*.csv").to_pydict() == {"a": [2]}
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "s3:").mkdir()
+    (tmp_path / "s3:" / "t.csv").write_text("a\n3\n")
+    assert read_file("s3://t.csv").read_all().to_pydict() == {"a": [3]}
+    with pytest.raises(InputFileError, match="No such file"):
+        read_file("oth*.csv")
+
+
+def test_gzip_and_pipes(read, tmp_path):
+    assert read(gzip.compress(CLEAN.encode()), "t.csv.gz").to_pydict() == TABLE
+    os.mkfifo(tmp_path / "pipe")
+    threading.Thread(target=(tmp_path / "pipe").write_text, args=[CLEAN]).start()
+    assert read_file(tmp_path / "pipe").read_all().to_pydict() == TABLE
+
+
+def test_no_copy_is_left_behind(read, tmp_path, monkeypatch):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    read(CLEAN)
+    read_file(tmp_path / "t.csv")
+    with pytest.raises(InputFileError):
+        read(CLEAN + "1\n")
+    assert list(scratch.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"delimiter": ";;"},
+        {"delimiter": '"'},
+        {"date_order": "x"},
+        {"decimal": "x"},
+        {"encoding": "x"},
+        {"skip_rows": -1},
+    ],
+)
+def test_bad_options(read, options):
+    with pytest.raises(InvalidOption):
+        read(CLEAN, **options)
