@@ -1,1 +1,234 @@
 """Teradata's SCRIPT table operator, on PostgreSQL."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+# To export a name, import it here, add it to __all__, and see that its module is in _MODULES.
+if TYPE_CHECKING:
+    from collections import OrderedDict
+
+    from stoperator.client.column import Column
+    from stoperator.client.context import (
+        Context,
+        create_context,
+        execute_sql,
+        get_connection,
+        get_context,
+        remove_context,
+        set_context,
+    )
+    from stoperator.client.dataframe import DataFrame
+    from stoperator.client.errors import (
+        ArgumentError,
+        ConflictingArguments,
+        MissingFile,
+        NoContext,
+        SkippedPartitionsWarning,
+        TeradataMlException,
+        UnknownAttribute,
+        UnknownColumn,
+        WrongType,
+        WrongValue,
+    )
+    from stoperator.client.files import install_file, list_files, remove_file
+    from stoperator.client.loading import copy_to_sql, load_example_data
+    from stoperator.client.names import in_schema
+    from stoperator.client.preview import display
+    from stoperator.client.runs import Run, view_log
+    from stoperator.client.script import Script
+    from stoperator.client.types import (
+        BIGINT,
+        BLOB,
+        BYTE,
+        BYTEINT,
+        CHAR,
+        CLOB,
+        DATE,
+        DECIMAL,
+        FLOAT,
+        INTEGER,
+        INTERVAL_DAY,
+        INTERVAL_DAY_TO_HOUR,
+        INTERVAL_DAY_TO_MINUTE,
+        INTERVAL_DAY_TO_SECOND,
+        INTERVAL_HOUR,
+        INTERVAL_HOUR_TO_MINUTE,
+        INTERVAL_HOUR_TO_SECOND,
+        INTERVAL_MINUTE,
+        INTERVAL_MINUTE_TO_SECOND,
+        INTERVAL_MONTH,
+        INTERVAL_SECOND,
+        INTERVAL_YEAR,
+        INTERVAL_YEAR_TO_MONTH,
+        NUMBER,
+        PERIOD_DATE,
+        PERIOD_TIME,
+        PERIOD_TIMESTAMP,
+        SMALLINT,
+        TIME,
+        TIMESTAMP,
+        VARBYTE,
+        VARCHAR,
+    )
+    from stoperator.errors import (
+        BadValue,
+        Cancelled,
+        CharsetError,
+        ClientOnly,
+        CommandNotFound,
+        ConfinementUnavailable,
+        ConflictingOptions,
+        DatabaseError,
+        DuplicateFile,
+        DuplicateObject,
+        EngineUnavailable,
+        Error,
+        InputFileError,
+        InvalidFile,
+        InvalidKey,
+        InvalidOption,
+        InvalidReturns,
+        InvalidSource,
+        InvalidTarget,
+        LimitExceeded,
+        MalformedLine,
+        MemoryLimitExceeded,
+        PermissionDenied,
+        ScriptFailed,
+        ScriptKilled,
+        SetupError,
+        StagingRefused,
+        TimeLimitExceeded,
+        UndefinedFile,
+        UndefinedObject,
+        UnsendableValue,
+    )
+
+__all__ = [
+    "BIGINT",
+    "BLOB",
+    "BYTE",
+    "BYTEINT",
+    "CHAR",
+    "CLOB",
+    "DATE",
+    "DECIMAL",
+    "FLOAT",
+    "INTEGER",
+    "INTERVAL_DAY",
+    "INTERVAL_DAY_TO_HOUR",
+    "INTERVAL_DAY_TO_MINUTE",
+    "INTERVAL_DAY_TO_SECOND",
+    "INTERVAL_HOUR",
+    "INTERVAL_HOUR_TO_MINUTE",
+    "INTERVAL_HOUR_TO_SECOND",
+    "INTERVAL_MINUTE",
+    "INTERVAL_MINUTE_TO_SECOND",
+    "INTERVAL_MONTH",
+    "INTERVAL_SECOND",
+    "INTERVAL_YEAR",
+    "INTERVAL_YEAR_TO_MONTH",
+    "NUMBER",
+    "PERIOD_DATE",
+    "PERIOD_TIME",
+    "PERIOD_TIMESTAMP",
+    "SMALLINT",
+    "TIME",
+    "TIMESTAMP",
+    "VARBYTE",
+    "VARCHAR",
+    "ArgumentError",
+    "BadValue",
+    "Cancelled",
+    "CharsetError",
+    "ClientOnly",
+    "Column",
+    "CommandNotFound",
+    "ConfinementUnavailable",
+    "ConflictingArguments",
+    "ConflictingOptions",
+    "Context",
+    "DataFrame",
+    "DatabaseError",
+    "DuplicateFile",
+    "DuplicateObject",
+    "EngineUnavailable",
+    "Error",
+    "InputFileError",
+    "InvalidFile",
+    "InvalidKey",
+    "InvalidOption",
+    "InvalidReturns",
+    "InvalidSource",
+    "InvalidTarget",
+    "LimitExceeded",
+    "MalformedLine",
+    "MemoryLimitExceeded",
+    "MissingFile",
+    "NoContext",
+    "OrderedDict",
+    "PermissionDenied",
+    "Run",
+    "Script",
+    "ScriptFailed",
+    "ScriptKilled",
+    "SetupError",
+    "SkippedPartitionsWarning",
+    "StagingRefused",
+    "TeradataMlException",
+    "TimeLimitExceeded",
+    "UndefinedFile",
+    "UndefinedObject",
+    "UnknownAttribute",
+    "UnknownColumn",
+    "UnsendableValue",
+    "WrongType",
+    "WrongValue",
+    "copy_to_sql",
+    "create_context",
+    "display",
+    "execute_sql",
+    "get_connection",
+    "get_context",
+    "in_schema",
+    "install_file",
+    "list_files",
+    "load_example_data",
+    "remove_context",
+    "remove_file",
+    "set_context",
+    "view_log",
+]
+
+# Searched in this order, so the light ones come first.
+_MODULES = (
+    "stoperator.errors",
+    "stoperator.client.errors",
+    "collections",
+    "stoperator.client.types",
+    "stoperator.client.names",
+    "stoperator.client.context",
+    "stoperator.client.column",
+    "stoperator.client.preview",
+    "stoperator.client.dataframe",
+    "stoperator.client.loading",
+    "stoperator.client.files",
+    "stoperator.client.runs",
+    "stoperator.client.script",
+)
+
+# Hidden from type checkers, which would otherwise accept any name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Import on first use, since pandas and SQLAlchemy take a second to load."""
+        if name in __all__:
+            for module in map(import_module, _MODULES):
+                if hasattr(module, name):
+                    globals()[name] = getattr(module, name)
+                    return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

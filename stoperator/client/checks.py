@@ -1,0 +1,56 @@
+"""The checks that many arguments share."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from types import UnionType
+from typing import Any
+
+from stoperator.client.errors import WrongType, WrongValue
+
+
+def check_type(name: str, value: object, kind: type | UnionType, described: str) -> None:
+    if not isinstance(value, kind):
+        raise WrongType(f"{name} must be {described}, not {type(value).__name__}", 2008)
+
+
+def check_text(name: str, value: object) -> None:
+    check_type(name, value, str, "a str")
+    if not str(value).strip():
+        raise WrongValue(f"{name} must not be empty or blank", 2004)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise WrongValue(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}", 2007)
+
+
+def check_count(name: str, value: int) -> None:
+    check_type(name, value, int, "an int")
+    if value < 0:
+        raise WrongValue(f"{name} must not be negative, and is {value}", 2024)
+
+
+def text_list(name: str, value: Any) -> list[str]:
+    """The names in an argument that takes one, several or None."""
+    if value is None:
+        return []
+    check_type(name, value, str | list | tuple, "a str or a list of str")
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    if not items:
+        raise WrongValue(f"{name} must not be an empty list", 2004)
+    for item in items:
+        check_text(name, item)
+    return items
+
+
+def flag_each(name: str, value: Any, count: int) -> list[bool]:
+    """One flag for each of `count` order columns, from one flag or a list."""
+    flags = list(value) if isinstance(value, list | tuple) else [value]
+    for flag in flags:
+        check_type(name, flag, bool, "a bool or a list of bool")
+    if isinstance(value, bool):
+        return flags * count
+    if len(flags) != count:
+        raise WrongValue(f"{name} has {len(flags)} values for {count} order columns", 2089)
+    return flags

@@ -1,0 +1,63 @@
+"""A session's temporary tables and views, each of which lasts while something in Python refers to it."""
+
+from __future__ import annotations
+
+import secrets
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from psycopg.errors import DependentObjectsStillExist, ObjectInUse
+from psycopg.pq import TransactionStatus
+
+from stoperator.client.names import TEMPORARY_SCHEMA, TableName
+from stoperator.placement.call import Connection
+
+Kind = Literal["TABLE", "VIEW"]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """While this object lives, the table or view is not dropped."""
+
+    table: TableName
+
+
+class _Made(NamedTuple):
+    kind: Kind
+    # A script's view names its source in a string, so PostgreSQL knows of no dependency.
+    needs: Sequence[Claim]
+
+
+class Temporaries:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._made: dict[TableName, _Made] = {}
+        self._claims: weakref.WeakValueDictionary[TableName, Claim] = weakref.WeakValueDictionary()
+
+    def reserve(self, kind: Kind, needs: Sequence[Claim] = ()) -> Claim:
+        """A fresh name, for the caller to create. Dropping the unclaimed ones here bounds their number."""
+        self._drop_unclaimed()
+        table = TableName(TEMPORARY_SCHEMA, f"sto_result_{secrets.token_hex(8)}")
+        self._made[table] = _Made(kind, needs)
+        return self._claim(table)
+
+    def claim_those_in(self, query: str) -> list[Claim]:
+        return [self._claim(table) for table in list(self._made) if table.name in query]
+
+    def _claim(self, table: TableName) -> Claim:
+        return self._claims.setdefault(table, Claim(table))
+
+    def _drop_unclaimed(self) -> None:
+        # In the user's own transaction a drop could be rolled back, or abort it.
+        if self._connection.info.transaction_status != TransactionStatus.IDLE:
+            return
+        # Newest first, since dropping a view frees what it needs.
+        for table in reversed(list(self._made)):
+            if table not in self._claims:
+                # The user's own view or cursor may still read it.
+                with suppress(DependentObjectsStillExist, ObjectInUse):
+                    self._connection.execute(f"DROP {self._made[table].kind} IF EXISTS {table}")
+                    del self._made[table]
