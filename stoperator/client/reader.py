@@ -17,6 +17,7 @@ import pyarrow.parquet
 
 from stoperator.client.csv_copy import TYPE_KEY
 from stoperator.client.reading.delimited import load_delimited
+from stoperator.client.reading.duck import connect
 from stoperator.client.reading.json_lines import load_json
 from stoperator.client.reading.options import Options, spelled
 from stoperator.errors import InputFileError
@@ -25,14 +26,6 @@ BATCH_ROWS = 16_384
 PARQUET = (".parquet", ".pq")
 JSON = (".jsonl", ".ndjson", ".json")
 SPREADSHEETS = (".xlsx", ".xls", ".ods")
-
-DUCKDB = {
-    "autoinstall_known_extensions": "false",
-    "autoload_known_extensions": "false",
-    # Beyond this it spills to disk.
-    "memory_limit": "400MB",
-    "threads": "2",
-}
 
 
 def read_file(
@@ -81,9 +74,8 @@ def _text(path: Path, suffix: str, options: Options) -> Iterator[pa.Schema | pa.
     with (
         opener(path, "rt", encoding=options.encoding) as text,
         tempfile.TemporaryDirectory(prefix="stoperator-") as scratch,
-        duckdb.connect(config={**DUCKDB, "temp_directory": scratch}) as database,
+        connect(scratch) as database,
     ):
-        database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
         columns = load(database, text, Path(scratch, "input"), options)
         values = ", ".join(f"{reading.expression} AS r{n}" for n, (_, reading) in enumerate(columns))
         batches = database.sql(f"SELECT {values} FROM cells").to_arrow_reader(BATCH_ROWS)

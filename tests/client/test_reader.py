@@ -148,6 +148,16 @@ def test_a_long_field_and_a_quoted_line_break(read):
     assert read(f'a,b\n{long},"1\n""2"""\n').to_pydict() == {"a": [long], "b": ['1\n"2"']}
 
 
+def test_many_rows_keep_their_order(read):
+    numbers = list(range(400_000))
+    assert read("n\n" + "\n".join(map(str, numbers)))["n"].to_pylist() == numbers
+
+
+def test_hundreds_of_columns(read):
+    names = [f"c{n}" for n in range(700)]
+    assert read(f"{','.join(names)}\n" * 3).to_pydict() == {name: [name, name] for name in names}
+
+
 def test_a_header_alone_and_an_unnamed_column(read):
     assert read("a,b\n").to_pydict() == {"a": [], "b": []}
     assert read(",a\n0,x\n").to_pydict() == {"column1": [0], "a": ["x"]}
@@ -155,7 +165,8 @@ def test_a_header_alone_and_an_unnamed_column(read):
 
 def test_json_lines_keep_their_digits_and_their_strings(read):
     table = read(
-        '\ufeff{"n": 0.123456789012345678901230, "id": "7", "it\'s/~": {"x": [1.10, "a\\"1"]}, "on": true}\r\n\n'
+        '\ufeff{"n": 0.123456789012345678901230, "id": "7", '
+        '"it\'s/~": {"x": [1.10, "a\\"1"]}, "on": true}\r\n\n'
         '{"day": "2024-01-13", "n": 123456789012345678901, "id": "null", "on": null, "i": -5}\n',
         "t.jsonl",
     )

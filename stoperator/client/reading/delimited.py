@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -10,10 +9,11 @@ from typing import TextIO
 from duckdb import DuckDBPyConnection
 
 from stoperator.client.reading.dates import as_dates
+from stoperator.client.reading.duck import LONGEST_ROW_BYTES, copy_text, make_room, quoted
 from stoperator.client.reading.layout import Layout, find_layout
 from stoperator.client.reading.numbers import as_numbers
 from stoperator.client.reading.options import Options, spelled
-from stoperator.client.reading.values import LONGEST_ROW_BYTES, Column, Reading, as_boolean, quoted
+from stoperator.client.reading.values import Column, Reading, as_boolean
 from stoperator.errors import InputFileError
 
 HEAD_LINES = 200
@@ -32,9 +32,7 @@ def load_delimited(
     """Fill the table `cells`, and say how to read each of the file's columns from it."""
     head = list(islice(text, HEAD_LINES + (options.skip_rows or 0)))
     layout = find_layout(head, options)
-    with spool.open("w", encoding="utf-8") as body:
-        body.writelines(head[layout.lines_before_data :])
-        shutil.copyfileobj(text, body)
+    make_room(database, len(layout.names), copy_text(head[layout.lines_before_data :], text, spool))
     _parse(database, spool, layout, options)
 
     every = [Column(database, name or f"column{n}", f"c{n}") for n, name in enumerate(layout.names, 1)]

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import shutil
 from pathlib import Path
 from typing import TextIO
 
 from duckdb import DuckDBPyConnection
 
 from stoperator.client.reading.dates import as_dates
+from stoperator.client.reading.duck import LONGEST_ROW_BYTES, copy_text, make_room, quoted
 from stoperator.client.reading.numbers import as_number
 from stoperator.client.reading.options import Options
-from stoperator.client.reading.values import LONGEST_ROW_BYTES, Column, Reading, quoted
+from stoperator.client.reading.values import Column, Reading
 from stoperator.errors import InputFileError
 
 # DuckDB would round numbers to doubles, so each becomes a string that starts with NUL, as no text in
@@ -32,8 +32,8 @@ def load_json(
     database: DuckDBPyConnection, text: TextIO, spool: Path, options: Options
 ) -> list[tuple[str, Reading]]:
     """Fill the table `cells`, and say how to read each key from it."""
-    with spool.open("w", encoding="utf-8") as copy:
-        shutil.copyfileobj(text, copy)
+    row_bytes = copy_text([], text, spool)
+    make_room(database, 1, row_bytes)
     database.execute(f"""
         CREATE TABLE objects AS SELECT json, json_keys(json) AS keys
         FROM read_json_objects(
@@ -49,6 +49,7 @@ def load_json(
     keys = [key for (key,) in database.sql(KEYS_AS_THEY_APPEAR).fetchall()]
     if not keys:
         raise InputFileError("there is no table in it", hint="A file needs at least one object with a key.")
+    make_room(database, len(keys), row_bytes)
     pointers = ", ".join(quoted("/" + key.replace("~", "~0").replace("/", "~1")) for key in keys)
     cells = ", ".join(
         f"nullif(regexp_replace(fields[{n}], '{MARKED_NUMBER}', '\\1', 'g'), 'null') AS c{n}"

@@ -8,12 +8,12 @@ from functools import cached_property
 
 from duckdb import DuckDBPyConnection
 
+from stoperator.client.reading.duck import matches, quoted
 from stoperator.client.reading.options import spelled
 from stoperator.errors import InputFileError
 
 # NULL among numbers, dates or booleans. Among text they are text.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")
-LONGEST_ROW_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Column:
         """The first value for which `condition`, on `v`, holds."""
         values = f"SELECT {self.value} AS v FROM cells"
         query = f"FROM ({values}) WHERE v IS NOT NULL AND ({condition}) LIMIT 1"
-        return next((value for (value,) in self.database.sql(query).fetchall()), None)
+        return next((value for (value,) in self.database.execute(query).fetchall()), None)
 
     def all(self, condition: str) -> bool:
         return self.first is not None and self.find(f"({condition}) IS NOT TRUE") is None
@@ -70,11 +70,3 @@ class Column:
 
 def as_boolean(column: Column) -> Reading | None:
     return column.reading("v::BOOLEAN") if column.all_match("(?i:true|false)") else None
-
-
-def quoted(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
-def matches(expression: str, pattern: str) -> str:
-    return f"regexp_full_match({expression}, {quoted(pattern)})"

@@ -1,0 +1,53 @@
+"""DuckDB as the reader uses it: offline, in bounded memory, and on our own copy of the text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import TextIO
+
+import duckdb
+
+LONGEST_ROW_BYTES = 32 << 20
+VECTOR_ROWS = 2048
+
+CONFIG = {
+    "autoinstall_known_extensions": "false",
+    "autoload_known_extensions": "false",
+    # It would plan each IN list as a join, which takes minutes for a wide table and shuffles the rows.
+    "disabled_optimizers": "in_clause",
+    # Each thread has buffers of its own.
+    "threads": "2",
+}
+
+
+def connect(scratch: str) -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(config={**CONFIG, "temp_directory": scratch})
+    database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    return database
+
+
+def copy_text(head: Iterable[str], rest: TextIO, path: Path) -> int:
+    """Write the text as UTF-8 with one kind of line end, and give the mean size of a line."""
+    lines = 1
+    with path.open("w", encoding="utf-8") as copy:
+        for piece in chain(head, iter(partial(rest.read, 1 << 20), "")):
+            lines += piece.count("\n")
+            copy.write(piece)
+    return path.stat().st_size // lines
+
+
+def make_room(database: duckdb.DuckDBPyConnection, columns: int, row_bytes: int) -> None:
+    """DuckDB spills to disk beyond its limit, but must hold blocks of each column and vectors of rows."""
+    megabytes = 400 + 3 * columns + (8 * VECTOR_ROWS * row_bytes >> 20)
+    database.execute(f"SET memory_limit = '{megabytes}MB'")
+
+
+def quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def matches(expression: str, pattern: str) -> str:
+    return f"regexp_full_match({expression}, {quoted(pattern)})"
