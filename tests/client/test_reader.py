@@ -52,6 +52,7 @@ def one_column(read, values, **options):
         '"Two\nlines",,,\n,,,\n' + CLEAN,
         "\n" + CLEAN.replace("\n", "\n,,,\n \n\n,\n"),
         CLEAN.replace("\n", ",\n"),
+        'id, name, day, price\n007, "Lee, Al", 2024-01-13, 1234.50\n8, NA, 2024-02-01, \n',
         CLEAN.replace("id,", " id , ").replace("1234.50", " 1234.50 "),
         "id\tname\tday\tprice\n007\tLee, Al\t2024/1/13\t1,234.50\n8\tNA\t1 Feb 2024\tN/A\n",
         "sep=;\nid;name;day;price\n007;Lee, Al;13.01.2024;1.234,50\n8;NA;01.02.2024;\n",
@@ -74,6 +75,7 @@ def test_spellings_of_one_table(read, content):
         (["1e-05", "0.12345678901234567890"], "numeric", None),
         (["1.0e+400", "1"], "numeric", None),
         (["1,234,567", "12"], "bigint", [1234567, 12]),
+        (["\u22121.5", "2"], "numeric", ["-1.5", "2"]),
         (["TRUE", "false"], "boolean", [True, False]),
         (["12/31/99", "1/2/24"], "date", [date(1999, 12, 31), date(2024, 1, 2)]),
         (["01/01/2024"], "date", [date(2024, 1, 1)]),
@@ -141,6 +143,15 @@ def test_no_row_is_dropped(read, content, words):
 def test_a_skipped_title_is_announced(read):
     with pytest.warns(UserWarning, match=r"row 1 \(Sales \| by day\)"):
         assert read("Sales, by day\n\nid,n\n1,2\n").to_pydict() == {"id": [1], "n": [2]}
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [("k,n\na,1\nb,2\nTotal,3\n", "last row, 'Total'"), ("k,n\n,kg\na,1\nb,2\n", "text, because of 'kg'")],
+)
+def test_a_row_of_totals_or_units_is_kept_with_a_warning(read, content, words):
+    with pytest.warns(UserWarning, match=words):
+        assert len(read(content)) == 3
 
 
 def test_a_long_field_and_a_quoted_line_break(read):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import warnings
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -9,7 +11,7 @@ from typing import TextIO
 from duckdb import DuckDBPyConnection
 
 from stoperator.client.reading.dates import as_dates
-from stoperator.client.reading.duck import LONGEST_ROW_BYTES, copy_text, make_room, quoted
+from stoperator.client.reading.duck import LONGEST_ROW_BYTES, copy_text, make_room, matches, quoted
 from stoperator.client.reading.layout import Layout, find_layout
 from stoperator.client.reading.numbers import as_numbers
 from stoperator.client.reading.options import Options, spelled
@@ -17,6 +19,8 @@ from stoperator.client.reading.values import Column, Reading, as_boolean
 from stoperator.errors import InputFileError
 
 HEAD_LINES = 200
+NUMBER_LIKE = r"[-+]?[\d.,]+"
+TOTAL = r"(?i)(grand )?totals?:?"
 
 PROBLEMS = {
     "MISSING COLUMNS": "has fewer than {} fields",
@@ -35,7 +39,8 @@ def load_delimited(
     make_room(database, len(layout.names), copy_text(head[layout.lines_before_data :], text, spool))
     _parse(database, spool, layout, options)
 
-    every = [Column(database, name or f"column{n}", f"c{n}") for n, name in enumerate(layout.names, 1)]
+    cell = "nullif(ltrim(c{}), '')" if layout.spaced else "c{}"
+    every = [Column(database, name or f"column{n}", cell.format(n)) for n, name in enumerate(layout.names, 1)]
     # Spreadsheets add empty columns at the edges.
     columns = [
         column
@@ -45,7 +50,24 @@ def load_delimited(
     typed = [column for column in columns if not options.keeps_text(column.name)]
     numbers = as_numbers(typed, options.decimal, layout.delimiter)
     readings = {c: numbers.get(c) or as_boolean(c) or as_dates(c, options.date_order) for c in typed}
+    _warn_of_strays([column for column in typed if not readings[column]])
     return [(column.name, readings.get(column) or column.as_text()) for column in columns]
+
+
+def _warn_of_strays(texts: list[Column]) -> None:
+    """A row of totals or units looks like any other, so it is kept, but not in silence."""
+    for column in texts:
+        last_row = f"SELECT {column.value} FROM cells WHERE rowid = (SELECT count(*) - 1 FROM cells)"
+        query = f"""
+            SELECT avg({matches("v", NUMBER_LIKE)}::INT), ({last_row})
+            FROM (SELECT {column.value} AS v FROM cells) WHERE v IS NOT NULL
+        """
+        [(share, last)] = column.database.execute(query).fetchall()
+        if re.fullmatch(TOTAL, last or ""):
+            warnings.warn(f"the last row, {last!r}, is read as data", stacklevel=2)
+        elif 0.5 < (share or 0) < 1:
+            stray = column.find(f"NOT {matches('v', NUMBER_LIKE)}")
+            warnings.warn(f'column "{column.name}" is read as text, because of {stray!r}', stacklevel=2)
 
 
 def _parse(database: DuckDBPyConnection, body: Path, layout: Layout, options: Options) -> None:

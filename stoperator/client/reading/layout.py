@@ -41,6 +41,8 @@ class Layout:
     names: list[str]
     rows_before_data: int
     lines_before_data: int
+    # Typed as "a, b, c": the blanks are no part of the values.
+    spaced: bool = False
 
 
 def find_layout(head: list[str], options: Options) -> Layout:
@@ -67,7 +69,9 @@ def find_layout(head: list[str], options: Options) -> Layout:
     if start:
         warnings.warn(f"skipped as a title: {', '.join(map(str, rows[:start]))}", stacklevel=2)
     names = header.cells[: max(header.extent, width)]
-    return Layout(delimiter, names, header.number, header.lines_through)
+    line = head[header.lines_through - 1]
+    spaced = 0 < line.count(delimiter) == line.count(delimiter + " ")
+    return Layout(delimiter, names, header.number, header.lines_through, spaced)
 
 
 def _rows(head: list[str], delimiter: str, options: Options) -> list[Row]:

@@ -12,6 +12,7 @@ from stoperator.client.reading.values import Column, Reading
 INTEGER = r"0|-?[1-9]\d*"
 # Not the plain space, which also groups telephone numbers.
 GROUP_MARKS = "'\u2019\u00a0\u202f"
+MINUS = "\u2212"
 OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -19,7 +20,7 @@ def _pattern(mark: str) -> str:
     whole = rf"(0|[1-9]\d*|[1-9]\d{{0,2}}([{OTHER_MARK[mark]}{GROUP_MARKS}]\d{{3}})+)"
     # An exponent needs a sign or a fraction beside it, as 12E3 may be a code.
     scientific = rf"\d+([{mark}]\d+[eE][-+]?|[eE][-+])\d{{1,3}}"
-    return rf"-?({whole}([{mark}]\d+)?|[{mark}]\d+|{scientific}|inf|Inf|Infinity)|nan|NaN"
+    return rf"[-{MINUS}]?({whole}([{mark}]\d+)?|[{mark}]\d+|{scientific}|inf|Inf|Infinity)|nan|NaN"
 
 
 def as_numbers(columns: Sequence[Column], mark: str | None, delimiter: str) -> dict[Column, Reading]:
@@ -37,7 +38,7 @@ def as_numbers(columns: Sequence[Column], mark: str | None, delimiter: str) -> d
     }
     for column, marks in fitting.items():
         if chosen := mark or _decimal_mark(column, marks, shown, delimiter):
-            digits = f"translate(v, {quoted(chosen + OTHER_MARK[chosen] + GROUP_MARKS)}, '.')"
+            digits = f"translate(v, {quoted(MINUS + chosen + OTHER_MARK[chosen] + GROUP_MARKS)}, '-.')"
             readings[column] = as_number(column, digits)
     return readings
 
