@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from stoperator.client.loading import copy_to_sql, load_example_data
     from stoperator.client.names import in_schema
     from stoperator.client.preview import display
+    from stoperator.client.reader import read_file
     from stoperator.client.runs import Run, view_log
     from stoperator.client.script import Script
     from stoperator.client.types import (
@@ -194,6 +195,7 @@ __all__ = [
     "install_file",
     "list_files",
     "load_example_data",
+    "read_file",
     "remove_context",
     "remove_file",
     "set_context",
@@ -215,6 +217,7 @@ _MODULES = (
     "stoperator.client.files",
     "stoperator.client.runs",
     "stoperator.client.script",
+    "stoperator.client.reader",
 )
 
 # Hidden from type checkers, which would otherwise accept any name.

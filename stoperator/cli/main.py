@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from stoperator.cli import admin
+from stoperator.cli import admin, demo, files, run
 from stoperator.cli.harmless import harmless
 from stoperator.errors import Error
 
@@ -16,6 +16,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+app.command()(demo.demo)
+app.command(no_args_is_help=True)(run.run)
+app.add_typer(files.files, name="files")
 app.add_typer(admin.server, name="server")
 app.command(context_settings=admin.PSQL_SETTINGS)(admin.psql)
 app.command()(admin.install)

@@ -44,7 +44,8 @@ def read_file(
 
     Decimals come as their exact text, in a field that `copy_to_sql` loads as numeric.
 
-    >>> copy_to_sql(read_file("sales.csv", date_order="dmy"), "sales")  # doctest: +SKIP
+    >>> read_file(scripts.parent / "barrier.csv", text_columns=["id"]).read_all().to_pylist()
+    [{'id': '1', 'name': 'Old Macdonald Had A Farm'}]
     """
     options = Options(delimiter, quote, header, skip_rows, encoding, date_order, decimal, text_columns)
     stream = _schema_then_batches(Path(path), options)

@@ -1,0 +1,37 @@
+"""The connection of a command that works as the user, with PostgreSQL's warnings shown."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psycopg
+
+from stoperator.admin.connection import Connection, connected
+from stoperator.cli.harmless import harmless
+from stoperator.errors import InvalidOption
+
+
+@contextmanager
+def session(url: str) -> Iterator[Connection]:
+    # PostgreSQL would not notice that we had died, and the scripts would run on.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with connected(url) as connection:
+        connection.execute("RESET ALL")
+        connection.add_notice_handler(_show)
+        try:
+            yield connection
+        except UnicodeEncodeError as error:
+            raise InvalidOption(f"an argument is not valid UTF-8: {error.object[:200]!a}") from None
+
+
+def warn(message: object, *_: object) -> None:
+    """Also fit to be `warnings.showwarning`."""
+    print(f"Warning: {harmless(str(message))}", file=sys.stderr)
+
+
+def _show(notice: psycopg.errors.Diagnostic) -> None:
+    if notice.severity_nonlocalized == "WARNING":
+        warn("\n".join(filter(None, [notice.message_primary, notice.message_detail, notice.message_hint])))
