@@ -22,6 +22,9 @@ def from_pandas(frame: pd.DataFrame) -> pa.Table:
 
 
 def _column(name: str, values: pd.Series[Any]) -> tuple[pa.Field, pa.Array]:
+    if isinstance(values.dtype, pd.PeriodDtype | pd.IntervalDtype):
+        # Arrow stores a period as a bare count.
+        return pa.field(name, pa.large_string()), _each(str, values)
     try:
         column, sql_type = _objects(values) if values.dtype == object else (pa.array(values), None)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:

@@ -77,6 +77,7 @@ def test_pandas_columns_get_fitting_types(db):
         (np.array([1.5], np.float16), "real", 1.5),
         (pd.Categorical(["a"]), "text", "a"),
         ([None], "text", None),
+        (pd.PeriodIndex(["2024-01"], freq="M"), "text", "2024-01"),
         ([Decimal("1.50")], "numeric", Decimal("1.50")),
         ([2**70], "numeric", 2**70),
         ([Decimal("Infinity")], "numeric", Decimal("Infinity")),
