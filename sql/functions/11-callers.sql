@@ -1,0 +1,45 @@
+-- How a definer function learns who called it.
+--
+-- The session's role will not do: an ordinary role's code also runs in a superuser's session, in an
+-- index expression under ANALYZE or a materialized view under REFRESH. So the caller shows a ticket,
+-- which a view signs for current_user alone and which holds for one transaction.
+
+CREATE OR REPLACE VIEW sto._tickets AS
+SELECT roles.oid AS role, roles.rolname,
+    roles.oid::text || ':' || encode(sha256(convert_to(
+        concat_ws(':', roles.oid, pg_backend_pid(), extract(epoch FROM now()), ticket_secret), 'UTF8')), 'hex') AS ticket
+FROM pg_roles AS roles, sto._installation;
+
+CREATE OR REPLACE VIEW sto._own_ticket WITH (security_barrier) AS
+SELECT ticket FROM sto._tickets WHERE rolname = current_user;
+
+CREATE OR REPLACE FUNCTION sto._ticket() RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT ticket FROM sto._own_ticket);
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._caller(shown text, needed_role name DEFAULT NULL) RETURNS oid
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    caller oid := (SELECT role FROM sto._tickets WHERE role = split_part(shown, ':', 1)::oid AND ticket = shown);
+BEGIN
+    IF caller IS NULL THEN
+        PERFORM sto._refuse('42501', 'this function is internal to stoperator', 'Call the functions in the manual.');
+    END IF;
+    IF needed_role IS NULL THEN
+        RETURN caller;
+    END IF;
+    -- A client-only install may have no roles, and then serves its owner.
+    IF NOT pg_has_role(caller, coalesce(to_regrole(needed_role), 0)::oid, 'USAGE')
+        AND NOT pg_has_role(caller, (SELECT nspowner FROM pg_namespace WHERE nspname = 'sto'), 'USAGE')
+    THEN
+        PERFORM sto._refuse('42501', format('this needs the role %s', needed_role),
+            format('Ask an administrator for: GRANT %s TO %s', needed_role, caller::regrole));
+    END IF;
+    RETURN caller;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._may_run_programs(role oid) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN pg_has_role(role, 'pg_execute_server_program', 'USAGE');

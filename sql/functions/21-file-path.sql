@@ -1,0 +1,45 @@
+-- The file search path: the schemas whose files a script sees.
+
+-- A folder keeps the spelling that was typed, so that ./myDB/ reaches the schema mydb.
+CREATE OR REPLACE FUNCTION sto._path_schemas(file_path text, role oid) RETURNS TABLE (folder text, schema text)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    item text;
+BEGIN
+    FOREACH item IN ARRAY sto._split(nullif(btrim(file_path), ''), 'the file path', 'ST001') LOOP
+        folder := sto._unquote(item);
+        schema := (
+            SELECT nspname FROM pg_namespace WHERE nspname IN (folder, CASE WHEN folder = item THEN lower(item) END)
+            ORDER BY nspname = folder LIMIT 1);
+        IF schema IS NULL THEN
+            PERFORM sto._refuse('ST104', format('schema %s does not exist', item),
+                'Create the schema, or correct sto.file_path or the file_path option.');
+        ELSIF NOT has_schema_privilege(role, schema, 'USAGE') THEN
+            PERFORM sto._refuse('42501', format('permission denied for the files of schema %I', schema),
+                format('Ask its owner for: GRANT USAGE ON SCHEMA %I TO %s', schema, role::regrole));
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._current_role() RETURNS oid
+LANGUAGE sql STABLE
+RETURN quote_ident(current_user)::regrole::oid;
+
+CREATE OR REPLACE FUNCTION sto._spell_file_path(given text, current_schema_name name) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    chosen text := coalesce(given, nullif(current_setting('sto.file_path', true), ''));
+BEGIN
+    IF chosen IS NULL THEN
+        RETURN coalesce(quote_ident(current_schema_name), '');
+    END IF;
+    RETURN array_to_string(ARRAY(
+        SELECT CASE WHEN folder = schema THEN quote_ident(schema) ELSE folder END
+        FROM sto._path_schemas(chosen, sto._current_role())), ', ');
+END $$;
+
+-- The path in force, spelled so that it means the same when it is stored and read later.
+CREATE OR REPLACE FUNCTION sto.file_path() RETURNS text
+LANGUAGE sql STABLE
+RETURN sto._spell_file_path(NULL, current_schema());

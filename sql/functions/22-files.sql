@@ -1,0 +1,175 @@
+-- The file catalog.
+
+CREATE OR REPLACE VIEW sto.files WITH (security_barrier) AS
+SELECT schema, identifier, file_name, size, checksum, is_binary, owner, installed_at,
+    (SELECT coalesce(string_agg(content, '' ORDER BY start), '') FROM sto._file_parts WHERE file_id = id) AS content
+FROM sto._files
+JOIN pg_namespace ON nspname = schema
+WHERE has_schema_privilege(pg_namespace.oid, 'USAGE');
+
+CREATE OR REPLACE FUNCTION sto._check_file(file_name text, content bytea) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    size_limit numeric := (SELECT value FROM sto.limits WHERE name = 'file');
+BEGIN
+    IF coalesce(file_name, '') IN ('', '.', '..') OR file_name ~ $re$[/\\\x01-\x1f\x7f]$re$
+        OR octet_length(convert_to(file_name, 'UTF8')) > 255
+    THEN
+        PERFORM sto._refuse('ST103', format('%L is not a plain file name', file_name),
+            'Give a name such as mapper.py: no folder, no control character, and at most 255 bytes.');
+    ELSIF content IS NULL THEN
+        PERFORM sto._refuse('ST103', format('the content of %s is NULL', file_name), 'Give text or bytea.');
+    ELSIF length(content) > size_limit THEN
+        PERFORM sto._refuse('ST401',
+            format('%s has %s bytes, over the file limit of %s', file_name, length(content), pg_size_pretty(size_limit)),
+            'Split the file, or ask an administrator to raise the limit: sto.set_limit(''file'', ...).');
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._parts(whole bytea) RETURNS TABLE (start bigint, content bytea)
+LANGUAGE sql IMMUTABLE
+BEGIN ATOMIC
+    SELECT skipped, substr(whole, skipped + 1, 1048576) FROM generate_series(0, length(whole) - 1, 1048576) AS skipped;
+END;
+
+-- A shell cannot run CRLF lines, nor a #! line behind a byte order mark.
+CREATE OR REPLACE FUNCTION sto._unix_text(file_name text, content bytea) RETURNS bytea
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF position(decode('00', 'hex') IN content) > 0 THEN
+        PERFORM sto._refuse('ST103', format('%s holds NUL bytes, so it is binary or UTF-16', file_name),
+            'Install it as a binary file, or save it as UTF-8.');
+    END IF;
+    IF substr(content, 1, 3) = decode('efbbbf', 'hex') THEN
+        content := substr(content, 4);
+    END IF;
+    RETURN decode(replace(encode(content, 'escape'), E'\r\n', E'\n'), 'escape');
+END $$;
+
+-- The schema that a change goes to, once the caller is known to have the right to make it.
+CREATE OR REPLACE FUNCTION sto._author_schema(caller oid, named text, file_path text) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target text := (SELECT schema FROM sto._path_schemas(coalesce(quote_ident(named), file_path), caller) LIMIT 1);
+BEGIN
+    IF target IS NULL OR target LIKE 'pg!_%' ESCAPE '!' THEN
+        PERFORM sto._refuse('ST104', 'no schema has been selected for the file',
+            'Pass schema => ''name'' or SET sto.file_path. System and temporary schemas hold no files.');
+    ELSIF NOT has_schema_privilege(caller, target, 'CREATE') THEN
+        PERFORM sto._refuse('42501', format('permission denied to change the files of schema %I', target),
+            format('Ask its owner for: GRANT CREATE ON SCHEMA %I TO %s', target, caller::regrole));
+    END IF;
+    RETURN target;
+END $$;
+
+-- As with tables, a file belongs to its owner and to its schema's owner.
+CREATE OR REPLACE FUNCTION sto._delete_file(caller oid, target text, file_identifier text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    file_owner text;
+BEGIN
+    DELETE FROM sto._files WHERE schema = target AND lower(identifier) = lower(file_identifier)
+    RETURNING owner INTO file_owner;
+    IF FOUND AND NOT EXISTS (
+        SELECT FROM pg_roles, pg_namespace
+        WHERE nspname = target AND (rolname = file_owner OR pg_roles.oid = nspowner)
+            AND pg_has_role(caller, pg_roles.oid, 'USAGE'))
+    THEN
+        PERFORM sto._refuse('42501', format('file %L belongs to %I', file_identifier, file_owner),
+            'Only its owner or the schema''s owner may replace or remove it.');
+    END IF;
+    RETURN file_owner;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._store_file(
+    ticket text, file_path text, named_schema text, new_identifier text, new_name text, whole bytea,
+    keep_bytes boolean, replacing boolean
+) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    caller oid := sto._caller(ticket, 'sto_author');
+    target text := sto._author_schema(caller, named_schema, file_path);
+    file_owner text;
+    new_id bigint;
+    rival sto._files;
+BEGIN
+    IF length(btrim(coalesce(new_identifier, ''))) = 0 OR length(new_identifier) > 128 THEN
+        PERFORM sto._refuse('ST103', format('%L cannot identify a file', new_identifier), 'Use 1 to 128 characters.');
+    END IF;
+    PERFORM sto._check_file(new_name, whole);
+    IF NOT keep_bytes THEN
+        whole := sto._unix_text(new_name, whole);
+    END IF;
+    -- Goes round again only if another session has just replaced the same file.
+    LOOP
+        IF replacing THEN
+            file_owner := sto._delete_file(caller, target, new_identifier);
+        END IF;
+        INSERT INTO sto._files (schema, identifier, file_name, size, checksum, is_binary, owner)
+        VALUES (target, new_identifier, new_name, length(whole), encode(sha256(whole), 'hex'), keep_bytes,
+            coalesce(file_owner, pg_get_userbyid(caller)))
+        ON CONFLICT DO NOTHING RETURNING id INTO new_id;
+        EXIT WHEN FOUND;
+        SELECT * INTO rival FROM sto._files
+        WHERE schema = target AND (lower(identifier) = lower(new_identifier) OR file_name = new_name);
+        IF NOT replacing OR lower(rival.identifier) <> lower(new_identifier) THEN
+            PERFORM sto._refuse('ST101',
+                format('file %L (%s) is already installed in schema %I', rival.identifier, rival.file_name, target),
+                'Replace it under that identifier, remove it first, or choose another identifier and file name.');
+        END IF;
+    END LOOP;
+    INSERT INTO sto._file_parts SELECT new_id, * FROM sto._parts(whole);
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._remove_file(ticket text, file_path text, named_schema text, identifier text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    caller oid := sto._caller(ticket, 'sto_author');
+    target text := sto._author_schema(caller, named_schema, file_path);
+BEGIN
+    IF sto._delete_file(caller, target, identifier) IS NULL THEN
+        PERFORM sto._refuse('ST102', format('no file %L is installed in schema %I', identifier, target),
+            'Give the identifier, not the file name. sto.files lists both.');
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto.install_file(
+    identifier text, file_name text, content bytea, schema text DEFAULT NULL, is_binary boolean DEFAULT true
+) RETURNS void
+LANGUAGE sql
+RETURN sto._store_file(sto._ticket(), sto.file_path(), schema, identifier, file_name, content, is_binary, false);
+
+CREATE OR REPLACE FUNCTION sto.replace_file(
+    identifier text, file_name text, content bytea, schema text DEFAULT NULL, is_binary boolean DEFAULT true
+) RETURNS void
+LANGUAGE sql
+RETURN sto._store_file(sto._ticket(), sto.file_path(), schema, identifier, file_name, content, is_binary, true);
+
+CREATE OR REPLACE FUNCTION sto.install_file(identifier text, file_name text, content text, schema text DEFAULT NULL)
+RETURNS void LANGUAGE sql
+RETURN sto.install_file(identifier, file_name, convert_to(content, 'UTF8'), schema, false);
+
+CREATE OR REPLACE FUNCTION sto.replace_file(identifier text, file_name text, content text, schema text DEFAULT NULL)
+RETURNS void LANGUAGE sql
+RETURN sto.replace_file(identifier, file_name, convert_to(content, 'UTF8'), schema, false);
+
+CREATE OR REPLACE FUNCTION sto.remove_file(identifier text, schema text DEFAULT NULL) RETURNS void
+LANGUAGE sql
+RETURN sto._remove_file(sto._ticket(), sto.file_path(), schema, identifier);
+
+-- Files follow their schema when it is renamed and go when it is dropped, so that a later schema of
+-- the same name never inherits them.
+CREATE OR REPLACE FUNCTION sto._follow_schemas() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF TG_EVENT = 'sql_drop' THEN
+        DELETE FROM sto._files
+        WHERE schema IN (SELECT object_name FROM pg_event_trigger_dropped_objects() WHERE object_type = 'schema');
+    ELSIF TG_EVENT = 'ddl_command_start' THEN
+        PERFORM set_config('sto._schema_names', jsonb_object_agg(oid, nspname)::text, true) FROM pg_namespace;
+    ELSE
+        UPDATE sto._files SET schema = nspname
+        FROM pg_event_trigger_ddl_commands() JOIN pg_namespace ON oid = objid
+        WHERE schema = current_setting('sto._schema_names')::jsonb->>objid::text AND schema <> nspname;
+    END IF;
+END $$;

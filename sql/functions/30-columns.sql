@@ -1,0 +1,186 @@
+-- The columns of a source, of `returns` and of a table.
+
+-- `base` is the type under any domains. `kind` tells the engine which spellings to accept.
+CREATE OR REPLACE FUNCTION sto._column(name text, type_id oid, type text) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    base text := type;
+    entry record;
+BEGIN
+    LOOP
+        SELECT typtype, typbasetype, typtypmod, typelem INTO entry FROM pg_type WHERE oid = type_id;
+        EXIT WHEN entry.typtype <> 'd';
+        type_id := entry.typbasetype;
+        base := format_type(type_id, entry.typtypmod);
+    END LOOP;
+    RETURN jsonb_build_object(
+        'name', name, 'type', type, 'base', format_type(type_id, -1),
+        'kind', CASE
+            WHEN type_id = ANY ('{int2,int4,int8}'::regtype[]) THEN 'integer'
+            WHEN type_id = ANY ('{float4,float8,numeric}'::regtype[]) THEN 'number'
+            WHEN type_id = 'date'::regtype THEN 'date'
+            WHEN type_id = ANY ('{timestamp,timestamptz}'::regtype[]) THEN 'timestamp'
+            WHEN type_id = 'bytea'::regtype THEN 'bytea'
+            WHEN type_id = ANY ('{bool,time,timetz,interval,uuid,money,oid,inet,cidr,macaddr}'::regtype[]) THEN 'word'
+            WHEN type_id = ANY ('{_date,_timestamp,_timestamptz,daterange,tsrange,tstzrange}'::regtype[])
+                OR type_id = ANY ('{datemultirange,tsmultirange,tstzmultirange}'::regtype[]) THEN 'dates'
+            ELSE 'text' END,
+        'length', CASE WHEN type_id = ANY ('{varchar,bpchar}'::regtype[])
+            THEN nullif(rtrim(split_part(base, '(', 2), ')'), '')::int END,
+        -- A cast to these cuts or pads in silence, where their input functions refuse.
+        'cast_truncates', type_id = ANY ('{bit,varbit,_bit,_varbit,_varchar,_bpchar}'::regtype[]));
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._table_columns(relation oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(jsonb_agg(
+            sto._column(attname, atttypid, format_type(atttypid, atttypmod))
+                || jsonb_build_object('generated', attgenerated <> '' OR attidentity = 'a')
+            ORDER BY attnum), '[]')
+        FROM pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped);
+END $$;
+
+-- Learns a query's columns without running it or creating anything, so it works in a read-only
+-- transaction. Only EXPLAIN of a record's fields shows their lengths and scales, and naming those
+-- fields takes a block of its own.
+CREATE OR REPLACE FUNCTION sto._query_columns(caller_path text, query text, names text[]) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    aliases text;
+    fields text;
+    type_ids text;
+BEGIN
+    SELECT string_agg('c' || n, ', '), string_agg('shape.c' || n, ', '), string_agg(format('pg_typeof(shape.c%s)::oid', n), ', ')
+    INTO aliases, fields, type_ids FROM generate_series(1, cardinality(names)) AS n;
+    PERFORM sto._execute(caller_path, format('DO %L', format($do$
+        DECLARE
+            shape record;
+            explained pg_catalog.json;
+        BEGIN
+            EXECUTE %L INTO shape;
+            PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
+            EXPLAIN (VERBOSE, FORMAT JSON) SELECT %s INTO explained;
+            PERFORM set_config('sto._types', (explained->0->'Plan'->'Output')::text, true);
+            PERFORM set_config('sto._type_ids', ARRAY[%s]::text, true);
+        END $do$,
+        format(E'SELECT * FROM (%s\n) AS described(%s) WHERE false LIMIT 0', query, aliases), fields, type_ids)));
+    RETURN (
+        SELECT jsonb_agg(sto._column(name, type_id, split_part(substr(shown, length('NULL::') + 1), ' COLLATE ', 1)))
+        FROM ROWS FROM (
+            unnest(names),
+            unnest(current_setting('sto._type_ids')::oid[]),
+            json_array_elements_text(current_setting('sto._types')::json)) AS described(name, type_id, shown));
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._query_names(caller_path text, query text) RETURNS text[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    alone refcursor;
+    shape record;
+BEGIN
+    PERFORM pg_catalog.set_config('search_path', caller_path, true);
+    -- Only one whole statement opens as a cursor, so the text cannot end the parentheses it goes in.
+    OPEN alone FOR EXECUTE query;
+    CLOSE alone;
+    EXECUTE pg_catalog.format(E'SELECT * FROM (%s\n) AS described WHERE false LIMIT 0', query) INTO shape;
+    RETURN ARRAY(SELECT pg_catalog.json_object_keys(pg_catalog.row_to_json(shape)));
+END $$;
+
+-- A table or view by its SQL name, else by its exact name.
+CREATE OR REPLACE FUNCTION sto._relation(caller_path text, name text) RETURNS regclass
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN sto._evaluate(caller_path, format(
+        'SELECT coalesce(pg_catalog.to_regclass(%L), pg_catalog.to_regclass(%L))::pg_catalog.oid',
+        name, quote_ident(name)))::oid;
+EXCEPTION WHEN invalid_name OR syntax_error OR feature_not_supported THEN
+    RETURN sto._evaluate(caller_path, format('SELECT pg_catalog.to_regclass(%L)::pg_catalog.oid', quote_ident(name)))::oid;
+END $$;
+
+-- Gives {query, alias, columns, is_table}.
+CREATE OR REPLACE FUNCTION sto._source(caller_path text, source text) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    query text := rtrim(ltrim(source, E' \t\r\n'), E'; \t\r\n');
+    relation regclass := sto._relation(caller_path, query);
+    names text[];
+BEGIN
+    IF relation IS NOT NULL THEN
+        RETURN (
+            SELECT jsonb_build_object(
+                'query', format('TABLE %s.%I', relnamespace::regnamespace, relname), 'alias', relname,
+                'columns', sto._table_columns(oid), 'is_table', relkind = 'r')
+            FROM pg_class WHERE oid = relation);
+    ELSIF query !~* $re$^((select|with|values|table)\M|[(]|--|/[*])$re$ THEN
+        PERFORM sto._refuse('ST003', format('the source %L is no table, view or query', source),
+            'Check the name and the search_path. A query starts with SELECT, WITH, VALUES or TABLE.');
+    END IF;
+    BEGIN
+        names := sto._query_names(caller_path, query);
+    EXCEPTION
+        WHEN insufficient_privilege THEN RAISE;
+        WHEN syntax_error_or_access_rule_violation OR invalid_schema_name OR feature_not_supported THEN
+            PERFORM sto._refuse('ST003', 'the source is not a valid query: ' || SQLERRM,
+                'Give one query that only reads. Try it alone first.');
+    END;
+    RETURN jsonb_build_object('query', query, 'alias', 'source', 'is_table', false,
+        'columns', CASE WHEN names = '{}' THEN '[]' ELSE sto._query_columns(caller_path, query, names) END);
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._declared_column(caller_path text, item text) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    parts text[] := regexp_match(item, $re$^("(?:[^"]|"")+"|[^" \t\r\n]+)[ \t\r\n]+(.+)\Z$re$);
+    name text;
+    type_id oid;
+BEGIN
+    name := (parse_ident(parts[1]))[1];
+    type_id := sto._evaluate(caller_path, format('SELECT %L::pg_catalog.regtype::pg_catalog.oid', parts[2]));
+    IF type_id IS NULL OR cardinality(parse_ident(parts[1])) > 1 OR (SELECT typtype = 'p' FROM pg_type WHERE oid = type_id) THEN
+        RAISE syntax_error USING MESSAGE = 'a column needs a name and a type';
+    ELSIF parts[2] NOT LIKE '%(%' AND type_id <> ALL ('{bpchar,_bpchar,bit,_bit,interval,_interval}'::regtype[]) THEN
+        RETURN sto._column(name, type_id, format_type(type_id, -1));
+    END IF;
+    RETURN sto._query_columns(caller_path, 'SELECT NULL::' || parts[2], ARRAY[name])->0;
+EXCEPTION
+    WHEN insufficient_privilege THEN RAISE;
+    WHEN syntax_error_or_access_rule_violation OR data_exception OR invalid_schema_name OR feature_not_supported THEN
+        PERFORM sto._refuse('ST005', format('returns cannot declare %L: %s', item, SQLERRM),
+            'List each column as name and type, for example: returns => ''word text, n int''.');
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._output(caller_path text, returns text, source_columns jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    columns jsonb := '[]';
+    item text;
+    repeated text;
+BEGIN
+    FOREACH item IN ARRAY sto._split(coalesce(returns, '*'), 'returns', 'ST005') LOOP
+        IF item = '*' AND source_columns IS NULL THEN
+            PERFORM sto._refuse('ST005', 'there is no source to take the output''s columns from',
+                'Declare them, for example: returns => ''word text, n int''.');
+        END IF;
+        columns := columns || CASE item WHEN '*' THEN source_columns ELSE sto._declared_column(caller_path, item) END;
+    END LOOP;
+    repeated := (SELECT col->>'name' FROM jsonb_array_elements(columns) AS col GROUP BY 1 HAVING count(*) > 1 LIMIT 1);
+    IF repeated IS NOT NULL THEN
+        PERFORM sto._refuse('ST005', format('the output has two columns named %I', repeated),
+            'Give each column its own name, in returns or in the source.');
+    END IF;
+    RETURN columns;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._column_list(columns jsonb) RETURNS text
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT string_agg(format('%I %s', col->>'name', col->>'type'), ', ') FROM jsonb_array_elements(columns) AS col);
+END $$;
+
+-- The list to put in sto.script(...) AS t(...).
+CREATE OR REPLACE FUNCTION sto.output_columns(source text, returns text) RETURNS text
+LANGUAGE sql
+RETURN sto._column_list(sto._output(current_setting('search_path'), returns,
+    CASE WHEN source IS NOT NULL THEN sto._source(current_setting('search_path'), source)->'columns' END));

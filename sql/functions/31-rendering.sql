@@ -1,0 +1,62 @@
+-- How a value is written for the script.
+
+-- By the type's output function: a cast to text differs for some types, and a user can redefine it.
+CREATE OR REPLACE FUNCTION sto._render(value anyelement) RETURNS text
+LANGUAGE sql STABLE STRICT
+SET DateStyle = 'ISO' SET IntervalStyle = 'postgres' SET extra_float_digits = 1 SET bytea_output = 'hex'
+AS $$ SELECT pg_catalog.format('%s', value) $$;
+
+CREATE OR REPLACE FUNCTION sto._teradata_date(value date) RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE WHEN isfinite(value) THEN to_char(value::timestamp, 'YY/MM/DD') ELSE value::text END;
+
+CREATE OR REPLACE FUNCTION sto._teradata_float(value float8) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    written text := to_char(value, '9.99999999999999EEEE');
+    exponent text := split_part(written, 'e', 2);
+BEGIN
+    RETURN CASE WHEN exponent = '' THEN value::text ELSE
+        ltrim(split_part(written, 'e', 1)) || 'E' || translate(left(exponent, 1), '+', ' ') || lpad(substr(exponent, 2), 3, '0') END;
+END $$;
+
+-- These types leave as they are. None can run a user's code, so a definer may read them.
+CREATE OR REPLACE FUNCTION sto._plain_types() RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN ARRAY[
+    'text', 'character varying', 'bpchar', 'boolean', 'smallint', 'integer', 'bigint', 'numeric', 'uuid', 'json', 'jsonb',
+    'time without time zone', 'time with time zone', 'real', 'double precision', 'interval',
+    'date', 'timestamp without time zone', 'timestamp with time zone'];
+
+-- The expression that exports a column, and the plain type that it has. Settings cannot be changed
+-- around the export, because the source must run under the caller's; so where they would alter the
+-- text, each value is rendered apart.
+CREATE OR REPLACE FUNCTION sto._rendering(value text, base text, dialect text, OUT expression text, OUT type text)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    is_plain boolean := base = ANY (sto._plain_types());
+    is_float boolean := base IN ('real', 'double precision');
+    is_altered boolean :=
+        (current_setting('DateStyle') NOT LIKE 'ISO%' AND (base = 'date' OR base LIKE 'timestamp%' OR NOT is_plain))
+        OR (current_setting('extra_float_digits')::int < 1 AND (is_float OR NOT is_plain))
+        OR (current_setting('IntervalStyle') <> 'postgres' AND (base = 'interval' OR NOT is_plain))
+        OR (current_setting('bytea_output') <> 'hex' AND NOT is_plain);
+BEGIN
+    type := 'text';
+    IF base = 'bytea' THEN
+        expression := format('pg_catalog.encode(%s::pg_catalog.bytea, ''hex'')', value);
+    ELSIF dialect = 'teradata' AND base = 'date' THEN
+        expression := format('sto._teradata_date(%s)', value);
+    ELSIF dialect = 'teradata' AND is_float THEN
+        expression := format('sto._teradata_float(%s)', value);
+    ELSIF is_altered THEN
+        expression := format('sto._render(%s)', value);
+    ELSIF is_plain THEN
+        expression := value;
+        type := base;
+    ELSE
+        -- IS NULL would also hold for a row whose fields are all NULL.
+        expression := format(
+            'CASE pg_catalog.num_nulls(%s) WHEN 0 THEN pg_catalog.concat(%1$s) END', value);
+    END IF;
+END $$;

@@ -1,0 +1,117 @@
+-- The query whose rows go to the engine.
+--
+-- Under hash_by each row starts with its hash bucket plus 100000, so always six digits. Under
+-- partition_by the first row of a partition starts with its key, as a JSON array, and the other rows
+-- with an empty field.
+
+-- A key is a column's name, a position, or an expression over the source's columns.
+CREATE OR REPLACE FUNCTION sto._key(item text, columns jsonb, aliases text[]) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    place numeric := CASE WHEN ltrim(item, '0123456789') = '' THEN item::numeric
+        ELSE sto._position(sto._unquote(item), columns) END;
+BEGIN
+    IF place NOT BETWEEN 1 AND cardinality(aliases) THEN
+        PERFORM sto._refuse('ST004', format('the source has no column at position %s', item),
+            format('Positions run from 1 to %s.', cardinality(aliases)));
+    ELSIF place IS NULL AND (SELECT count(*) > 1 FROM jsonb_array_elements(columns) AS col WHERE col->>'name' = sto._unquote(item)) THEN
+        PERFORM sto._refuse('ST004', format('the source has several columns named %s', item), 'Give the key''s position.');
+    END IF;
+    RETURN coalesce(aliases[place], '(' || item || ')');
+END $$;
+
+-- NULLs sort lowest unless the key says otherwise, which is the reverse of PostgreSQL's default.
+CREATE OR REPLACE FUNCTION sto._order_key(item text, OUT key text, OUT direction text)
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tail text[] := regexp_match(item, $re$(?:[ \t\r\n]+(asc|desc))?(?:[ \t\r\n]+nulls[ \t\r\n]+(first|last))?\Z$re$, 'i');
+BEGIN
+    key := regexp_replace(item, $re$([ \t\r\n]+(asc|desc))?([ \t\r\n]+nulls[ \t\r\n]+(first|last))?\Z$re$, '', 'i');
+    direction := format('%s NULLS %s', coalesce(tail[1], 'ASC'),
+        coalesce(tail[2], CASE lower(tail[1]) WHEN 'desc' THEN 'LAST' ELSE 'FIRST' END));
+END $$;
+
+-- Tries a key on no rows, so that a bad one is named before any script starts.
+CREATE OR REPLACE FUNCTION sto._check_key(caller_path text, source jsonb, from_item text, item text, key text, hashed boolean)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM sto._execute(caller_path, format(
+        CASE WHEN hashed THEN 'SELECT pg_catalog.hash_record(ROW(k)) FROM (SELECT) AS one LEFT JOIN (%s) AS keyed ON false'
+            ELSE 'SELECT FROM (%s) AS keyed ORDER BY k LIMIT 0' END,
+        format('SELECT %s AS k FROM %s WHERE false AND pg_catalog.num_nulls(%1$s) IS NULL', key, from_item)));
+EXCEPTION
+    WHEN insufficient_privilege THEN RAISE;
+    WHEN syntax_error_or_access_rule_violation OR feature_not_supported THEN
+        PERFORM sto._refuse('ST004', format('%s cannot be a key: %s', item, SQLERRM), format(
+            'A key is a column, a position or an expression, of a type that PostgreSQL can %s (else cast it to text). The source has: %s.',
+            CASE WHEN hashed THEN 'hash' ELSE 'sort' END, sto._column_list(source->'columns')));
+END $$;
+
+-- Gives {query, types, is_ordered}. `only_key` keeps one partition.
+CREATE OR REPLACE FUNCTION sto._export(
+    caller_path text, source jsonb, distribution text, key_items text[], order_items text[], dialect text, only_key text[]
+) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    columns jsonb := source->'columns';
+    aliases text[];
+    from_item text;
+    -- The inner query names every value once, so a volatile key is evaluated once.
+    inner_list text[];
+    fields text[];
+    types text[];
+    keys text[] := '{}';
+    sort_list text[] := '{}';
+    filter text := 'true';
+    item text;
+    key text;
+    ordering record;
+BEGIN
+    SELECT array_agg(alias ORDER BY n), array_agg(format('%s AS c%s', alias, n) ORDER BY n),
+        array_agg(rendering.expression ORDER BY n), array_agg(rendering.type ORDER BY n)
+    INTO aliases, inner_list, fields, types
+    FROM (
+        SELECT n, col, quote_ident(CASE count(*) OVER (PARTITION BY col->>'name')
+            WHEN 1 THEN col->>'name' ELSE 'repeated column ' || n END) AS alias
+        FROM jsonb_array_elements(columns) WITH ORDINALITY AS listed(col, n)) AS named,
+        sto._rendering('c' || n, col->>'base', dialect) AS rendering;
+    IF aliases IS NULL THEN
+        PERFORM sto._refuse('ST003', 'the source has no columns', 'Select at least one, or pass NULL as the source.');
+    END IF;
+    from_item := format(E'(%s\n) AS %I(%s)', source->>'query', source->>'alias', array_to_string(aliases, ', '));
+
+    FOREACH item IN ARRAY key_items LOOP
+        key := sto._key(item, columns, aliases);
+        PERFORM sto._check_key(caller_path, source, from_item, item, key, distribution = 'hash');
+        keys := keys || ('k' || cardinality(keys) + 1);
+        inner_list := inner_list || format('%s AS k%s', key, cardinality(keys));
+        IF only_key IS NOT NULL THEN
+            filter := filter || format(' AND k%s IS NOT DISTINCT FROM %L', cardinality(keys), only_key[cardinality(keys)]);
+        END IF;
+    END LOOP;
+    FOREACH item IN ARRAY order_items LOOP
+        ordering := sto._order_key(item);
+        key := sto._key(ordering.key, columns, aliases);
+        PERFORM sto._check_key(caller_path, source, from_item, item, key, false);
+        sort_list := sort_list || format('o%s %s', cardinality(sort_list) + 1, ordering.direction);
+        inner_list := inner_list || format('%s AS o%s', key, cardinality(sort_list));
+    END LOOP;
+
+    IF distribution = 'hash' THEN
+        fields := format('(pg_catalog.hash_record(ROW(%s)) & 65535) + 100000', array_to_string(keys, ', ')) || fields;
+        types := 'integer'::text || types;
+    ELSIF distribution = 'partition' THEN
+        fields := format(
+            'CASE pg_catalog.row_number() OVER (PARTITION BY %s %s) WHEN 1::bigint THEN pg_catalog.array_to_json(ARRAY[sto._render(%s)])::pg_catalog.text ELSE '''' END',
+            array_to_string(keys, ', '), 'ORDER BY ' || nullif(array_to_string(sort_list, ', '), ''),
+            array_to_string(keys, '), sto._render(')) || fields;
+        types := 'text'::text || types;
+        sort_list := keys || sort_list;
+    END IF;
+    RETURN jsonb_build_object(
+        'query', format('SELECT %s FROM (SELECT %s FROM %s) AS keyed WHERE %s %s',
+            (SELECT string_agg(format('%s AS f%s', field, n), ', ') FROM unnest(fields) WITH ORDINALITY AS listed(field, n)),
+            array_to_string(inner_list, ', '), from_item, filter, 'ORDER BY ' || nullif(array_to_string(sort_list, ', '), '')),
+        'types', types,
+        'is_ordered', sort_list <> '{}' OR NOT (source->'is_table')::boolean);
+END $$;

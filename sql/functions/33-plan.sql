@@ -1,0 +1,115 @@
+-- The planner: checks a call's options and works out what every placement needs to run it.
+
+CREATE OR REPLACE FUNCTION sto._choice(option text, given text, VARIADIC choices text[]) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF lower(given) <> ALL (choices) THEN
+        PERFORM sto._refuse('ST001', format('%s cannot be %L', option, given),
+            format('Choose one of: %s.', array_to_string(choices, ', ')));
+    END IF;
+    RETURN coalesce(lower(given), choices[1]);
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._dialect(given text) RETURNS text
+LANGUAGE sql
+RETURN sto._choice('dialect', coalesce(given, nullif(current_setting('sto.dialect', true), '')), 'postgresql', 'teradata');
+
+CREATE OR REPLACE FUNCTION sto._wire_format(delimiter text, quotechar text, charset text, dialect text) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    dialect := sto._dialect(dialect);
+    charset := sto._choice('charset',
+        CASE lower(charset) WHEN 'utf8' THEN 'utf-8' WHEN 'utf16' THEN 'utf-16' WHEN 'latin1' THEN 'latin' WHEN 'latin-1' THEN 'latin'
+            ELSE coalesce(charset, CASE dialect WHEN 'teradata' THEN 'latin' END) END,
+        'utf-8', 'latin', 'utf-16');
+    delimiter := coalesce(delimiter, E'\t');
+    IF length(delimiter) <> 1 OR delimiter = E'\n' THEN
+        PERFORM sto._refuse('ST001', format('delimiter cannot be %s', to_json(delimiter)),
+            E'Give any one character but a newline. A tab is the default, and is written E''\\t''.');
+    ELSIF length(quotechar) <> 1 OR quotechar = E'\n' THEN
+        PERFORM sto._refuse('ST001', format('quotechar cannot be %s', to_json(quotechar)),
+            'Give any one character but a newline, or leave it out.');
+    ELSIF delimiter = quotechar THEN
+        PERFORM sto._refuse('ST002', 'delimiter and quotechar are the same character', 'Change one of them.');
+    END IF;
+    RETURN jsonb_build_object('delimiter', delimiter, 'quotechar', quotechar, 'charset', charset, 'dialect', dialect);
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._distribution(partition_by text, hash_by text, order_by text, local_order_by text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    is_any boolean := lower(btrim(partition_by)) = 'any';
+BEGIN
+    IF num_nonnulls(hash_by, partition_by) = 2 THEN
+        PERFORM sto._refuse('ST002', 'hash_by cannot go with partition_by',
+            'Keep partition_by for one instance a key, or hash_by for one instance an AMP.');
+    ELSIF num_nonnulls(hash_by, order_by) = 2 THEN
+        PERFORM sto._refuse('ST002', 'hash_by cannot go with order_by', 'Use local_order_by, which sorts within each AMP.');
+    ELSIF num_nonnulls(partition_by, local_order_by) = 2 THEN
+        PERFORM sto._refuse('ST002', 'partition_by cannot go with local_order_by', 'Use order_by, which sorts within each partition.');
+    ELSIF num_nonnulls(order_by, local_order_by) = 2 THEN
+        PERFORM sto._refuse('ST002', 'order_by cannot go with local_order_by', 'Keep one of them.');
+    END IF;
+    RETURN CASE WHEN hash_by IS NOT NULL THEN 'hash' WHEN NOT is_any THEN 'partition' ELSE 'any' END;
+END $$;
+
+-- Gives {request, export, search_path, null}. The request is what the engine is asked to do, and
+-- `null` is how COPY writes NULL in both directions.
+CREATE OR REPLACE FUNCTION sto._plan(
+    caller_path text, source text, command text, returns text DEFAULT NULL,
+    partition_by text DEFAULT NULL, hash_by text DEFAULT NULL, order_by text DEFAULT NULL, local_order_by text DEFAULT NULL,
+    delimiter text DEFAULT NULL, quotechar text DEFAULT NULL, charset text DEFAULT NULL, auth text DEFAULT NULL,
+    amps int DEFAULT NULL, timeout float8 DEFAULT NULL, memory_limit text DEFAULT NULL, file_path text DEFAULT NULL,
+    environment text DEFAULT NULL, on_error text DEFAULT NULL, start text DEFAULT NULL, tags text[] DEFAULT NULL,
+    dialect text DEFAULT NULL, protocol text DEFAULT NULL, only_key text[] DEFAULT NULL
+) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    wire jsonb := sto._wire_format(delimiter, quotechar, charset, dialect);
+    distribution text := sto._distribution(partition_by, hash_by, order_by, local_order_by);
+    keys text[] := '{}';
+    described jsonb;
+    export jsonb;
+BEGIN
+    IF coalesce(btrim(command, E' \t\r\n'), '') = '' OR octet_length(command) > 65536 THEN
+        PERFORM sto._refuse('ST001', 'the command must have 1 to 65,536 bytes',
+            'Give a shell command such as ''python3 mapper.py''. Install a long script as a file.');
+    ELSIF amps < 1 THEN
+        PERFORM sto._refuse('ST001', format('amps cannot be %s', amps), 'Give 1 or more, or leave it out for one a core.');
+    ELSIF timeout <= 0 OR timeout IN ('NaN', 'Infinity') THEN
+        PERFORM sto._refuse('ST001', format('timeout cannot be %s', timeout), 'Give a positive number of seconds.');
+    ELSIF environment IS NOT NULL THEN
+        PERFORM sto._refuse('ST104', format('environment %L does not exist', environment),
+            'Leave it out, to use the Python that stoperator is installed in.');
+    END IF;
+
+    IF source IS NOT NULL THEN
+        described := sto._source(caller_path, source);
+        IF distribution <> 'any' THEN
+            keys := sto._split(coalesce(partition_by, hash_by), distribution || '_by', 'ST004');
+        END IF;
+        export := sto._export(caller_path, described, distribution, keys,
+            sto._split(coalesce(order_by, local_order_by), 'the order', 'ST004'), wire->>'dialect', only_key);
+    ELSIF num_nonnulls(partition_by, hash_by, order_by, local_order_by) > 0 THEN
+        PERFORM sto._refuse('ST002', 'there is no source to partition, hash or order', 'Give a source, or leave out the keys.');
+    END IF;
+
+    RETURN jsonb_build_object(
+        'export', export, 'search_path', caller_path, 'null', CASE WHEN quotechar IS NULL THEN '' ELSE E'\\N' END,
+        'request', jsonb_build_object(
+            'command', replace(command, E'\r\n', E'\n'), 'source', source, 'wire', wire, 'keys', keys,
+            'protocol', sto._choice('protocol', protocol, 'lines'),
+            'distribution', CASE WHEN source IS NULL THEN 'none' ELSE distribution END,
+            'input', coalesce(described->'columns', '[]'),
+            'output', sto._output(caller_path, returns, described->'columns'),
+            'amps', amps, 'timeout', timeout, 'auth', auth, 'tags', coalesce(tags, '{}'),
+            'memory', CASE WHEN memory_limit IS NOT NULL THEN sto._limit_value('memory', memory_limit) END,
+            'file_path', sto._spell_file_path(file_path, sto._evaluate(caller_path, 'SELECT current_schema')),
+            'on_error', sto._choice('on_error', on_error, 'fail', 'skip'),
+            'start', sto._choice('start', start, 'auto', 'cold'),
+            -- For the run log, so that an instance can be replayed.
+            'settings', jsonb_build_object('search_path', caller_path, 'TimeZone', current_setting('TimeZone'), 'DateStyle', current_setting('DateStyle')),
+            'options', jsonb_strip_nulls(jsonb_build_object(
+                'partition_by', partition_by, 'hash_by', hash_by, 'order_by', order_by, 'local_order_by', local_order_by,
+                'memory_limit', memory_limit))));
+END $$;

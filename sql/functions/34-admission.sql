@@ -1,0 +1,73 @@
+-- What a request is allowed: its limits, its authorization and its files. The request may be forged,
+-- so everything that matters is worked out here, from the caller.
+
+CREATE OR REPLACE FUNCTION sto._run_limits(caller oid, request jsonb, raised jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    limits jsonb := (SELECT jsonb_object_agg(name, value) FROM sto.limits) || coalesce(raised, '{}');
+    name text;
+BEGIN
+    FOREACH name IN ARRAY ARRAY['amps', 'timeout', 'memory'] LOOP
+        IF (request->>name)::numeric > (limits->>name)::numeric THEN
+            PERFORM sto._refuse('ST401', format('the call asks for %s %s, over the %1$s limit of %3$s',
+                name, request->>name, trim_scale((limits->>name)::numeric)),
+                format('Ask for less, or ask an administrator for an authorization or for sto.set_limit(%L, ...).', name));
+        END IF;
+    END LOOP;
+    RETURN limits;
+END $$;
+
+-- The plan for the engine, as lines: first the plan, as hex of JSON; then "checksum start hex" for
+-- each part of a file that `cache` lacks. One query gives both, so they are of one snapshot.
+CREATE OR REPLACE FUNCTION sto._admit(caller oid, request jsonb, shipped sto.shipped_file[], granted jsonb, cache text)
+RETURNS SETOF text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    folders jsonb := (SELECT coalesce(jsonb_agg(entry), '[]') FROM sto._path_schemas(request->>'file_path', caller) AS entry);
+    plan jsonb := granted || jsonb_build_object(
+        'version', 1, 'request', request, 'folders', folders, 'role', pg_get_userbyid(caller), 'role_id', caller::bigint,
+        'backend_pid', pg_backend_pid(), 'limits', sto._run_limits(caller, request, granted->'authorization'->'limits'));
+BEGIN
+    IF shipped IS NOT NULL THEN
+        PERFORM sto._check_file(file_name, content) FROM unnest(shipped);
+    END IF;
+    RETURN QUERY
+    WITH files AS MATERIALIZED (
+        SELECT NULL AS schema, file_name, encode(sha256(content), 'hex') AS checksum, NULL::bigint AS id, n
+        FROM unnest(shipped) WITH ORDINALITY AS listed(file_name, content, n)
+        UNION ALL
+        SELECT schema, file_name, checksum, id, NULL
+        FROM sto._files WHERE schema IN (SELECT entry->>'schema' FROM jsonb_array_elements(folders) AS entry)
+    )
+    SELECT encode(convert_to((plan || jsonb_build_object('files',
+        coalesce(jsonb_agg(jsonb_build_object('schema', schema, 'name', file_name, 'checksum', checksum)), '[]')))::text, 'UTF8'), 'hex')
+    FROM files
+    UNION ALL
+    SELECT concat_ws(' ', checksum, part.start, encode(part.content, 'hex'))
+    FROM (SELECT DISTINCT ON (checksum) * FROM files WHERE NOT sto._is_cached(cache, checksum)) AS missing,
+        LATERAL (
+            SELECT start, content FROM sto._file_parts WHERE file_id = missing.id
+            UNION ALL
+            SELECT * FROM sto._parts((shipped[missing.n]).content)) AS part;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._is_cached(cache text, checksum text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF cache IS NULL THEN
+        RETURN false;
+    END IF;
+    RETURN (pg_stat_file(cache || checksum, true)).size IS NOT NULL;
+END $$;
+
+-- For an engine on the caller's own machine, which never gets a stored authorization.
+CREATE OR REPLACE FUNCTION sto._admit_client(ticket text, request jsonb, shipped sto.shipped_file[]) RETURNS SETOF text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF request->>'auth' IS NOT NULL THEN
+        PERFORM sto._refuse('ST002', 'stored authorizations serve only scripts that run on the server',
+            'Leave out auth, and grant network, folders or variables in the call.');
+    END IF;
+    RETURN QUERY SELECT * FROM sto._admit(sto._caller(ticket), request, shipped,
+        jsonb_build_object('run_id', gen_random_uuid(), 'trusted', true), NULL);
+END $$;

@@ -1,0 +1,112 @@
+-- Server placement: the definer functions that move bytes to and from the engine.
+--
+-- A run has a folder in the data directory, which holds its plan, its output and the engine's last
+-- reply. The folder's name comes from the backend and the caller, so nobody reaches another's run.
+-- Base backups leave out whatever starts with pgsql_tmp.
+
+CREATE OR REPLACE FUNCTION sto._run_folder(ticket text, run uuid) RETURNS text
+LANGUAGE sql STABLE
+RETURN format('pgsql_tmp_stoperator/runs/%s_%s_%s', pg_backend_pid(), sto._caller(ticket), run);
+
+CREATE OR REPLACE FUNCTION sto._shell_word(word text) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN '''' || replace(word, '''', '''"''"''') || '''';
+
+CREATE OR REPLACE FUNCTION sto._relay(ticket text, run uuid, action text) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT format('exec %s -IS %s %s %s %1$s',
+            sto._shell_word(python), sto._shell_word(relay), sto._shell_word(action), sto._run_folder(ticket, run))
+        FROM sto._installation);
+END $$;
+
+-- COPY takes no parameters, and a literal would show secrets in error messages.
+CREATE OR REPLACE FUNCTION sto._drain(lines refcursor) RETURNS SETOF text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    line text;
+BEGIN
+    LOOP
+        FETCH lines INTO line;
+        EXIT WHEN NOT FOUND;
+        RETURN NEXT line;
+    END LOOP;
+    CLOSE lines;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._open_run(ticket text, run uuid, request jsonb, shipped sto.shipped_file[]) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    caller oid := sto._caller(ticket);
+    installation record;
+    lines refcursor;
+BEGIN
+    SELECT python, bubblewrap INTO installation FROM sto._installation;
+    IF installation.python IS NULL THEN
+        PERFORM sto._refuse('ST504', 'this database has no engine, because stoperator was installed with --client-only',
+            'Run the script from Python with placement="client", or with stoperator run --placement client.');
+    END IF;
+    OPEN lines SCROLL FOR SELECT * FROM sto._admit(caller, request, shipped, jsonb_build_object(
+        'run_id', run, 'trusted', sto._may_run_programs(caller), 'bubblewrap', installation.bubblewrap,
+        'authorization', CASE WHEN request->>'auth' IS NOT NULL THEN sto._granted_authorization(caller, request->>'auth') END,
+        'log', sto._log_folder(), 'client_port', inet_client_port(),
+        'hidden', string_to_array(current_setting('unix_socket_directories'), ',')
+            || ARRAY[current_setting('config_file'), current_setting('hba_file'), current_setting('log_directory')]),
+        'stoperator/files/');
+    -- A refusal comes here, before there is a folder to leave behind.
+    MOVE FIRST FROM lines;
+    MOVE PRIOR FROM lines;
+    EXECUTE format('COPY (SELECT sto._drain(%L)) TO PROGRAM %L', lines,
+        format('mkdir -p %s && exec cat > %1$s/plan', sto._run_folder(ticket, run)));
+END $$;
+
+-- Text that the database's encoding cannot hold stays as \u escapes.
+CREATE OR REPLACE FUNCTION sto._parse_json(ascii text) RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF getdatabaseencoding() = 'UTF8' THEN
+        RETURN ascii;
+    END IF;
+    BEGIN
+        RETURN ascii::jsonb;
+    EXCEPTION WHEN untranslatable_character OR feature_not_supported THEN
+        RETURN regexp_replace(ascii, $re$(\\\\)|(\\)(u)$re$, $re$\1\2\2\3$re$, 'g');
+    END;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._read_file(path text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN convert_from(pg_read_binary_file(path, 0, (pg_stat_file(path, true)).size + 1048576, true), 'SQL_ASCII');
+END $$;
+
+-- Sends the engine a message, if there is an action, and gives its latest reply.
+CREATE OR REPLACE FUNCTION sto._ask(ticket text, run uuid, action text, message jsonb DEFAULT '{}') RETURNS jsonb
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF action IS NOT NULL THEN
+        EXECUTE format('COPY (SELECT %L) TO PROGRAM %L',
+            encode(convert_to(message::text, 'UTF8'), 'hex'), sto._relay(ticket, run, sto._choice('action', action, 'wait', 'abort')));
+    END IF;
+    RETURN sto._parse_json(sto._read_file(sto._run_folder(ticket, run) || '/reply'));
+END $$;
+
+-- Each line ends with a tab, so that none is empty.
+CREATE OR REPLACE FUNCTION sto._read_output(ticket text, run uuid, start bigint, stop bigint) RETURNS text
+LANGUAGE plpgsql STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN replace(
+        convert_from(pg_read_binary_file(sto._run_folder(ticket, run) || '/output', start, stop - start, false), 'UTF8'),
+        E'\n', E'\t\n');
+END $$;
+
+-- Gives the engine's last reply. Removing the folder tells the engine that the caller is done.
+CREATE OR REPLACE FUNCTION sto._close_run(ticket text, run uuid) RETURNS jsonb
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    reply jsonb := sto._ask(ticket, run, NULL);
+BEGIN
+    EXECUTE format('COPY (SELECT WHERE false) TO PROGRAM %L', 'exec rm -rf ' || sto._run_folder(ticket, run));
+    RETURN reply;
+END $$;

@@ -1,0 +1,127 @@
+-- The operator's three forms. They keep the caller's search_path, so every name in them is qualified.
+--
+-- Each has two handlers. A cancel first shows as the relay's failure, and stays pending; PERFORM 1
+-- fires it in the inner handler, so that the outer one sees a cancel and can clean up undisturbed.
+
+CREATE OR REPLACE FUNCTION sto._refuse_shape(plan jsonb, detail text) RETURNS void
+LANGUAGE sql
+RETURN sto._refuse('ST005', 'the columns that the caller expects differ from returns: ' || detail,
+    format('The two lists must have the same types, and returns has (%s). sto.script_as, sto.script_into and sto.create_operator state them once.',
+        sto._column_list(plan->'request'->'output')));
+
+CREATE OR REPLACE FUNCTION sto.script(
+    source text, command text, returns text DEFAULT NULL,
+    partition_by text DEFAULT NULL, hash_by text DEFAULT NULL, order_by text DEFAULT NULL, local_order_by text DEFAULT NULL,
+    delimiter text DEFAULT NULL, quotechar text DEFAULT NULL, charset text DEFAULT NULL, auth text DEFAULT NULL,
+    amps int DEFAULT NULL, timeout float8 DEFAULT NULL, memory_limit text DEFAULT NULL, file_path text DEFAULT NULL,
+    environment text DEFAULT NULL, on_error text DEFAULT NULL, start text DEFAULT NULL, tags text[] DEFAULT NULL,
+    dialect text DEFAULT NULL, protocol text DEFAULT NULL, files sto.shipped_file[] DEFAULT NULL
+) RETURNS SETOF record
+LANGUAGE plpgsql AS $$
+DECLARE
+    plan pg_catalog.jsonb := sto._plan(pg_catalog.current_setting('search_path'), source, command, returns,
+        partition_by, hash_by, order_by, local_order_by, delimiter, quotechar, charset, auth,
+        amps, timeout, memory_limit, file_path, environment, on_error, start, tags, dialect, protocol);
+    run pg_catalog.uuid;
+    datatype pg_catalog.text;
+    detail pg_catalog.text;
+BEGIN
+    BEGIN
+        RETURN QUERY EXECUTE sto._parse_query(plan, 'SELECT NULL::pg_catalog.text');
+    EXCEPTION WHEN datatype_mismatch THEN
+        GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
+        PERFORM sto._refuse_shape(plan, detail);
+    END;
+    run := sto._begin(plan, files);
+    BEGIN
+        BEGIN
+            PERFORM sto._feed(plan, run);
+            RETURN QUERY EXECUTE sto._rows_query(plan, run);
+        EXCEPTION WHEN OTHERS OR query_canceled THEN
+            PERFORM 1;
+            RAISE;
+        END;
+    EXCEPTION WHEN OTHERS OR query_canceled THEN
+        GET STACKED DIAGNOSTICS datatype = PG_DATATYPE_NAME;
+        PERFORM sto._fail(plan, run, SQLSTATE, SQLERRM, datatype);
+        RAISE;
+    END;
+    PERFORM sto._finish(run);
+END $$;
+
+CREATE OR REPLACE FUNCTION sto.script_as(
+    shape anyelement, source text, command text, returns text DEFAULT NULL,
+    partition_by text DEFAULT NULL, hash_by text DEFAULT NULL, order_by text DEFAULT NULL, local_order_by text DEFAULT NULL,
+    delimiter text DEFAULT NULL, quotechar text DEFAULT NULL, charset text DEFAULT NULL, auth text DEFAULT NULL,
+    amps int DEFAULT NULL, timeout float8 DEFAULT NULL, memory_limit text DEFAULT NULL, file_path text DEFAULT NULL,
+    environment text DEFAULT NULL, on_error text DEFAULT NULL, start text DEFAULT NULL, tags text[] DEFAULT NULL,
+    dialect text DEFAULT NULL, protocol text DEFAULT NULL, files sto.shipped_file[] DEFAULT NULL
+) RETURNS SETOF anyelement
+LANGUAGE plpgsql AS $$
+DECLARE
+    plan pg_catalog.jsonb := sto._plan(pg_catalog.current_setting('search_path'), source, command,
+        coalesce(returns, sto._default_returns(pg_catalog.pg_typeof(shape), true)),
+        partition_by, hash_by, order_by, local_order_by, delimiter, quotechar, charset, auth,
+        amps, timeout, memory_limit, file_path, environment, on_error, start, tags, dialect, protocol);
+    run pg_catalog.uuid;
+    datatype pg_catalog.text;
+    detail pg_catalog.text;
+BEGIN
+    BEGIN
+        RETURN QUERY EXECUTE sto._parse_query(plan, 'SELECT NULL::pg_catalog.text');
+    EXCEPTION WHEN datatype_mismatch THEN
+        GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
+        PERFORM sto._refuse_shape(plan, detail);
+    END;
+    run := sto._begin(plan, files);
+    BEGIN
+        BEGIN
+            PERFORM sto._feed(plan, run);
+            RETURN QUERY EXECUTE sto._rows_query(plan, run);
+        EXCEPTION WHEN OTHERS OR query_canceled THEN
+            PERFORM 1;
+            RAISE;
+        END;
+    EXCEPTION WHEN OTHERS OR query_canceled THEN
+        GET STACKED DIAGNOSTICS datatype = PG_DATATYPE_NAME;
+        PERFORM sto._fail(plan, run, SQLSTATE, SQLERRM, datatype);
+        RAISE;
+    END;
+    PERFORM sto._finish(run);
+END $$;
+
+CREATE OR REPLACE FUNCTION sto.script_into(
+    target text, source text, command text, returns text DEFAULT NULL,
+    partition_by text DEFAULT NULL, hash_by text DEFAULT NULL, order_by text DEFAULT NULL, local_order_by text DEFAULT NULL,
+    delimiter text DEFAULT NULL, quotechar text DEFAULT NULL, charset text DEFAULT NULL, auth text DEFAULT NULL,
+    amps int DEFAULT NULL, timeout float8 DEFAULT NULL, memory_limit text DEFAULT NULL, file_path text DEFAULT NULL,
+    environment text DEFAULT NULL, on_error text DEFAULT NULL, start text DEFAULT NULL, tags text[] DEFAULT NULL,
+    dialect text DEFAULT NULL, protocol text DEFAULT NULL, files sto.shipped_file[] DEFAULT NULL
+) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    plan pg_catalog.jsonb := sto._plan(pg_catalog.current_setting('search_path'), source, command,
+        coalesce(returns, sto._target_returns(pg_catalog.current_setting('search_path'), target)),
+        partition_by, hash_by, order_by, local_order_by, delimiter, quotechar, charset, auth,
+        amps, timeout, memory_limit, file_path, environment, on_error, start, tags, dialect, protocol);
+    destination pg_catalog.jsonb := sto._target(plan, target);
+    run pg_catalog.uuid := sto._begin(plan, files);
+    datatype pg_catalog.text;
+    loaded bigint;
+BEGIN
+    BEGIN
+        BEGIN
+            PERFORM sto._feed(plan, run);
+            loaded := sto._load(plan, run, destination);
+        EXCEPTION WHEN OTHERS OR query_canceled THEN
+            PERFORM 1;
+            RAISE;
+        END;
+    EXCEPTION WHEN OTHERS OR query_canceled THEN
+        GET STACKED DIAGNOSTICS datatype = PG_DATATYPE_NAME;
+        PERFORM sto._fail(plan, run, SQLSTATE, SQLERRM, datatype);
+        RAISE;
+    END;
+    PERFORM sto._finish(run);
+    RETURN loaded;
+END $$;

@@ -1,0 +1,53 @@
+-- A named operator: a function that states a command and its columns once.
+
+CREATE OR REPLACE FUNCTION sto._create_operator(caller_path text, name text, options jsonb, replacing boolean) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    function_name text := sto._object_name(name, 'ST001');
+    columns text := sto._column_list(sto._output(caller_path, options->>'returns', NULL));
+    -- A call may change how the rows are dealt, but not which script reads them or how.
+    free text[] := '{partition_by text, hash_by text, order_by text, local_order_by text, amps int, timeout float8,
+        memory_limit text, on_error text, start text, tags text[]}';
+    parameters text;
+    arguments text;
+    signature text;
+BEGIN
+    options := options || jsonb_build_object('returns', columns, 'dialect', sto._dialect(options->>'dialect'),
+        'file_path', sto._spell_file_path(options->>'file_path', sto._evaluate(caller_path, 'SELECT current_schema')));
+    PERFORM sto._distribution(options->>'partition_by', options->>'hash_by', options->>'order_by', options->>'local_order_by');
+    EXECUTE format('SELECT sto._plan(%L, NULL, %s)', caller_path, (
+        SELECT string_agg(format('%I => %L', key, value), ', ')
+        FROM jsonb_each_text(options - '{partition_by, hash_by, order_by, local_order_by}'::text[])));
+
+    SELECT string_agg(format('%s DEFAULT %L', parameter, value), ', ' ORDER BY n) FILTER (WHERE n IS NOT NULL),
+        string_agg(format('%I => %s', key, coalesce('$' || n + 1, quote_nullable(value))), ', '),
+        string_agg(split_part(parameter, ' ', 2), ', ' ORDER BY n)
+    INTO parameters, arguments, signature
+    FROM jsonb_each_text(options)
+    LEFT JOIN unnest(free) WITH ORDINALITY AS listed(parameter, n) ON split_part(parameter, ' ', 1) = key;
+    -- STABLE lets PostgreSQL inline the body, which saves storing the rows a second time.
+    PERFORM sto._execute(caller_path, format(
+        'CREATE %s FUNCTION %s(source text DEFAULT NULL, %s) RETURNS TABLE (%s) LANGUAGE sql STABLE AS %L;'
+        'COMMENT ON FUNCTION %2$s(text, %6$s) IS %7$L',
+        CASE WHEN replacing THEN 'OR REPLACE' END, function_name, parameters, columns,
+        format('SELECT * FROM sto.script($1, %s) AS output(%s)', arguments, columns),
+        signature, 'stoperator operator: ' || (options->>'command')));
+EXCEPTION WHEN duplicate_function OR invalid_function_definition THEN
+    PERFORM sto._refuse('ST105', format('operator %s already exists', name),
+        format('Pass replace => true. To change its columns, first DROP FUNCTION %s.', function_name));
+END $$;
+
+CREATE OR REPLACE FUNCTION sto.create_operator(
+    name text, command text, returns text DEFAULT NULL,
+    partition_by text DEFAULT NULL, hash_by text DEFAULT NULL, order_by text DEFAULT NULL, local_order_by text DEFAULT NULL,
+    delimiter text DEFAULT NULL, quotechar text DEFAULT NULL, charset text DEFAULT NULL, auth text DEFAULT NULL,
+    amps int DEFAULT NULL, timeout float8 DEFAULT NULL, memory_limit text DEFAULT NULL, file_path text DEFAULT NULL,
+    environment text DEFAULT NULL, on_error text DEFAULT NULL, start text DEFAULT NULL, tags text[] DEFAULT NULL,
+    dialect text DEFAULT NULL, replace boolean DEFAULT false
+) RETURNS void
+LANGUAGE sql
+RETURN sto._create_operator(current_setting('search_path'), name, jsonb_build_object(
+    'command', command, 'returns', returns, 'partition_by', partition_by, 'hash_by', hash_by, 'order_by', order_by,
+    'local_order_by', local_order_by, 'delimiter', delimiter, 'quotechar', quotechar, 'charset', charset, 'auth', auth,
+    'amps', amps, 'timeout', timeout, 'memory_limit', memory_limit, 'file_path', file_path, 'environment', environment,
+    'on_error', on_error, 'start', start, 'tags', tags::text, 'dialect', dialect), replace);

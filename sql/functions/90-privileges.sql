@@ -1,0 +1,75 @@
+-- Roles and rights. PUBLIC gets nothing.
+--
+-- A function that is no definer can do only what its caller can, and each definer checks its caller's
+-- ticket, so sto_user may execute them all. What it lacks is any right on the tables.
+
+DO $$
+DECLARE
+    has_engine boolean := (SELECT python IS NOT NULL FROM sto._installation);
+    is_superuser boolean := (SELECT rolsuper FROM pg_roles WHERE rolname = current_user);
+    role record;
+    definer regprocedure;
+BEGIN
+    FOR role IN
+        SELECT * FROM (VALUES
+            ('sto_user', NULL), ('sto_author', 'sto_user'), ('sto_admin', 'sto_author'), ('sto_owner', NULL)) AS roles(name, parent)
+        WHERE to_regrole(name) IS NULL AND (has_engine OR name <> 'sto_owner')
+    LOOP
+        BEGIN
+            EXECUTE format('CREATE ROLE %I NOLOGIN %s', role.name, 'IN ROLE ' || role.parent);
+        EXCEPTION WHEN duplicate_object OR unique_violation OR insufficient_privilege THEN
+            -- An install into another database made it just now, or this is a client-only install
+            -- without CREATEROLE, which serves its owner alone.
+            NULL;
+        END;
+    END LOOP;
+
+    REVOKE ALL ON SCHEMA sto FROM PUBLIC;
+    REVOKE ALL ON ALL FUNCTIONS IN SCHEMA sto FROM PUBLIC;
+    -- Default privileges may have given our tables away as they were created.
+    FOR role IN
+        SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS name, oid::regclass AS relation
+        FROM pg_class, aclexplode(relacl)
+        WHERE relnamespace = 'sto'::regnamespace AND grantee <> relowner AND (grantee = 0 OR starts_with(relname, '_') AND relname <> '_own_ticket')
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %s', role.relation, role.name);
+    END LOOP;
+    IF to_regrole('sto_user') IS NOT NULL THEN
+        GRANT USAGE ON SCHEMA sto TO sto_user;
+        GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA sto TO sto_user;
+        GRANT SELECT ON sto.files, sto.runs, sto.instances, sto.limits, sto.authorizations, sto._own_ticket TO sto_user;
+    END IF;
+
+    IF has_engine THEN
+        FOR role IN
+            SELECT name FROM unnest(ARRAY['pg_execute_server_program', 'pg_read_all_settings']) AS name
+            WHERE NOT pg_has_role('sto_owner', name, 'USAGE')
+        LOOP
+            BEGIN
+                EXECUTE format('GRANT %I TO sto_owner', role.name);
+            EXCEPTION WHEN unique_violation THEN
+                NULL;
+            END;
+        END LOOP;
+        EXECUTE format('GRANT TEMPORARY ON DATABASE %I TO sto_owner', current_database());
+        GRANT EXECUTE ON FUNCTION pg_read_binary_file(text, bigint, bigint, boolean), pg_stat_file(text, boolean),
+            pg_ls_dir(text, boolean, boolean) TO sto_owner;
+        GRANT USAGE ON SCHEMA sto TO sto_owner;
+        GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA sto TO sto_owner;
+        GRANT SELECT ON ALL TABLES IN SCHEMA sto TO sto_owner;
+        GRANT INSERT, UPDATE, DELETE ON sto._files, sto._file_parts, sto._limits, sto._authorizations,
+            sto._authorization_grants, sto._run_records, sto._instance_records TO sto_owner;
+    END IF;
+    FOR definer IN SELECT oid FROM pg_proc WHERE pronamespace = 'sto'::regnamespace AND prosecdef AND has_engine LOOP
+        EXECUTE format('ALTER FUNCTION %s OWNER TO sto_owner', definer);
+    END LOOP;
+
+    IF is_superuser AND NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = 'sto_schema_dropped') THEN
+        CREATE EVENT TRIGGER sto_schema_dropped ON sql_drop WHEN TAG IN ('DROP SCHEMA', 'DROP OWNED')
+            EXECUTE FUNCTION sto._follow_schemas();
+        CREATE EVENT TRIGGER sto_schema_changing ON ddl_command_start WHEN TAG IN ('ALTER SCHEMA')
+            EXECUTE FUNCTION sto._follow_schemas();
+        CREATE EVENT TRIGGER sto_schema_changed ON ddl_command_end WHEN TAG IN ('ALTER SCHEMA')
+            EXECUTE FUNCTION sto._follow_schemas();
+    END IF;
+END $$;
