@@ -20,6 +20,14 @@ from stoperator.placement.call import Connection
 class _LiteralCompiler(PGCompiler):
     """Leaves quoting to psycopg, which has a literal for every value that it can send."""
 
+    def render_literal_bindparam(
+        self, bindparam: sqlalchemy.BindParameter[Any], *args: Any, **kw: Any
+    ) -> Any:
+        # SQLAlchemy would write NULL.
+        if bindparam.required:
+            raise WrongValue(f"the query's parameter {bindparam.key!r} has no value", hint="Give it one.")
+        return super().render_literal_bindparam(bindparam, *args, **kw)  # type: ignore[no-untyped-call]
+
     def render_literal_value(self, value: Any, type_: TypeEngine[Any]) -> str:
         process = type_.dialect_impl(self.dialect).bind_processor(self.dialect)
         return sql.Literal(process(value) if process else value).as_string()

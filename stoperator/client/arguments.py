@@ -11,7 +11,7 @@ import pandas as pd
 import sqlalchemy
 
 from stoperator.client.checks import check_choice, check_text, check_type, flag_each, text_list
-from stoperator.client.context import Context, context_or_current
+from stoperator.client.context import Context, with_operator
 from stoperator.client.dataframe import DataFrame, Names
 from stoperator.client.declarations import Returns, returns_text
 from stoperator.client.errors import ConflictingArguments, WrongValue
@@ -74,10 +74,10 @@ def validate(script: ScriptArguments) -> None:
 
 def context_of(script: ScriptArguments) -> Context:
     if not isinstance(script.data, DataFrame):
-        return context_or_current(script.ctx)
+        return with_operator(script.ctx)
     if script.ctx not in (None, script.data._relation.context):
         raise ConflictingArguments("data belongs to another context than ctx", 2061)
-    return script.data._relation.context
+    return with_operator(script.data._relation.context)
 
 
 def source_of(script: ScriptArguments) -> Relation | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from numbers import Integral
 from types import UnionType
 from typing import Any
 
@@ -18,6 +19,9 @@ def check_text(name: str, value: object) -> None:
     check_type(name, value, str, "a str")
     if not str(value).strip():
         raise WrongValue(f"{name} must not be empty or blank", 2004)
+    # libpq would stop reading there.
+    if "\0" in str(value):
+        raise WrongValue(f"{name} must not hold a NUL character")
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
@@ -26,7 +30,7 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 
 def check_count(name: str, value: int) -> None:
-    check_type(name, value, int, "an int")
+    check_type(name, value, Integral, "an int")
     if value < 0:
         raise WrongValue(f"{name} must not be negative, and is {value}", 2024)
 

@@ -50,6 +50,8 @@ class Column(ColumnOperators):
         >>> print(DataFrame("barrier").id.isin([1, 2]))
         "id" IN (1, 2)
         """
+        if isinstance(values, str | bytes):
+            raise WrongType("isin takes a list of values, not one", 2008)
         return self.in_(list(values))
 
     def isna(self) -> ColumnOperators:

@@ -18,7 +18,7 @@ from stoperator.client.connecting import Connect, connector, is_url
 from stoperator.client.errors import ConflictingArguments, NoContext
 from stoperator.client.statements import Parameters, prepare
 from stoperator.client.temporaries import Temporaries
-from stoperator.errors import translated_errors
+from stoperator.errors import PermissionDenied, SetupError, translated_errors
 from stoperator.placement.call import Connection
 from stoperator.placement.choose import placement_named
 
@@ -148,7 +148,7 @@ def _open(connect: Connect, dialect: str | None, *, autocommit: bool) -> Connect
         connection.prepare_threshold = None
         connection.execute("SET client_encoding = 'UTF8'")
         if dialect is not None:
-            connection.execute("SELECT set_config('sto.dialect', %s, false)", [dialect])
+            connection.execute("SELECT set_config('sto.dialect', sto._dialect(%s), false)", [dialect])
         connection.autocommit = autocommit
     return connection
 
@@ -241,6 +241,23 @@ def context_or_current(ctx: Context | None) -> Context:
     return context
 
 
+def with_operator(ctx: Context | None) -> Context:
+    """Like `context_or_current`, for calls that need the schema `sto`."""
+    context = context_or_current(ctx)
+    with context.session() as session:
+        [(usable, role)] = session.execute(
+            "SELECT has_schema_privilege(to_regnamespace('sto'), 'USAGE'), quote_ident(current_user)"
+        )
+    if usable is None:
+        raise SetupError("schema sto is not installed in this database", hint="Run `stoperator install`.")
+    if not usable:
+        raise PermissionDenied(
+            f"role {role} may not use stoperator",
+            hint=f"Ask for: GRANT sto_user TO {role}. To install files too, it needs sto_author.",
+        )
+    return context
+
+
 def execute_sql(
     statement: str,
     parameters: Parameters = None,
@@ -256,7 +273,6 @@ def execute_sql(
     >>> execute_sql("SELECT name FROM barrier WHERE id = ?", [1]).fetchall()
     [('Old Macdonald Had A Farm',)]
     """
-    check_text("statement", statement)
     text, values, is_batch = prepare(statement, parameters)
     codes = [ignore_errors] if isinstance(ignore_errors, str | int) else ignore_errors or []
     ignored = {_TERADATA_SQLSTATES.get(code) if isinstance(code, int) else code for code in codes} - {None}

@@ -41,9 +41,5 @@ class NoContext(Error):
     """No context is open, or the one in use was closed."""
 
 
-class SkippedPartitionsWarning(UserWarning):
-    """Under `on_error='skip'`, some instances failed and their rows are missing from the result."""
-
-
 # So that a port's `except TeradataMlException` catches every error.
 TeradataMlException = Error

@@ -9,11 +9,11 @@ from dataclasses import replace
 from psycopg import sql
 
 from stoperator.client.context import Context
-from stoperator.client.errors import ConflictingArguments, SkippedPartitionsWarning
+from stoperator.client.errors import ConflictingArguments
 from stoperator.client.progress import progress_bar
 from stoperator.client.relation import Relation, of_existing
 from stoperator.client.runs import Run
-from stoperator.errors import Error
+from stoperator.errors import Error, PartitionsSkipped
 from stoperator.placement.call import Call
 
 
@@ -29,27 +29,22 @@ def run_now(context: Context, call: Call, on_run: Callable[[Run], None]) -> Rela
             raise
     on_run(Run(outcome.run_id, ctx=context))
     if outcome.skipped_instances:
-        message = (
-            f"the result lacks the rows of {outcome.skipped_instances} failed partition(s), which "
-            f"on_error='skip' left out. sto.instances has their keys and errors. Run id: {outcome.run_id}"
+        skipped = PartitionsSkipped(
+            f"on_error='skip' left {outcome.skipped_instances} failed partition(s) out of the result",
+            detail=f"Run id: {outcome.run_id}",
+            hint="The script's last_run.instances, or sto.instances, has their keys and errors.",
         )
-        warnings.warn(message, SkippedPartitionsWarning, stacklevel=3)
+        warnings.warn(skipped, stacklevel=3)
     return of_existing(context, result.table)
 
 
 def as_view(context: Context, call: Call) -> Relation:
     """A temporary view that runs the script at each read."""
-    remedy = "Leave out output_style, and the script runs once, into a table."
     if context.placement_name != "server":
         raise ConflictingArguments(
             "output_style='VIEW' needs server placement: PostgreSQL runs a view's script itself, "
             f"and under placement={context.placement_name!r} only this program can",
-            hint=remedy,
-        )
-    if call.files:
-        raise ConflictingArguments(
-            "output_style='VIEW' cannot go with files=, which ships them for one run only",
-            hint=f"{remedy} Or install the files.",
+            hint="Leave out output_style, and the script runs once, into a table.",
         )
     query = as_query(context, call)
     with context.session() as session:
@@ -62,10 +57,12 @@ def as_query(context: Context, call: Call) -> str:
     """The call as a SELECT. It states the file path and dialect, so no reader's settings change it."""
     with context.session() as session:
         [(columns, file_path, dialect)] = session.execute(
-            "SELECT sto.output_columns(%s, %s), sto.file_path(), sto.dialect()",
+            "SELECT sto.output_columns(%s, %s), sto.file_path(), sto._dialect(NULL)",
             [call.source, call.options.get("returns")],
         )
     given = {name: value for name, value in call.options.items() if value is not None}
+    if call.files:
+        given["files"] = sql.SQL("sto._shipped({}::text[], {}::bytea[])").format(*call.file_parameters())
     stated = replace(call, options={"file_path": file_path, "dialect": dialect} | given)
     query = sql.SQL("SELECT * FROM sto.script({}) AS result({})")
     return query.format(stated.arguments(), sql.SQL(columns)).as_string()

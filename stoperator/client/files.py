@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from stoperator.client.checks import check_text, check_type
-from stoperator.client.context import Context, context_or_current
+from stoperator.client.context import Context, with_operator
 from stoperator.client.dataframe import DataFrame
 from stoperator.client.errors import MissingFile
 from stoperator.client.preview import printable
@@ -60,7 +60,7 @@ def install_file(
     content, origin = (
         ("%b", read_local(file_path)) if file_on_client else ("pg_read_binary_file(%s)", os.fspath(file_path))
     )
-    with context_or_current(ctx).session() as session:
+    with with_operator(ctx).session() as session:
         session.execute(
             f"SELECT sto.{function}(%s, %s, {content}, is_binary => %s)",
             [file_identifier, file_name, origin, is_binary],
@@ -87,7 +87,7 @@ def remove_file(
     """
     check_text("file_identifier", file_identifier)
     check_type("force_remove", force_remove, bool | None, "a bool")
-    with context_or_current(ctx).session() as session:
+    with with_operator(ctx).session() as session:
         session.execute("SELECT sto.remove_file(%s)", [file_identifier])
     if not suppress_output:
         print(f"File {printable(file_identifier)} removed from PostgreSQL")
@@ -105,8 +105,9 @@ def list_files(*, ctx: Context | None = None) -> DataFrame:
     """
     return DataFrame.from_query(
         """SELECT DISTINCT file_name AS "Files" FROM sto.files
-           WHERE schema = ANY (sto.file_schemas()) ORDER BY 1""",
-        ctx=ctx,
+           WHERE schema IN (SELECT schema FROM sto._path_schemas(sto.file_path(), sto._current_role()))
+           ORDER BY 1""",
+        ctx=with_operator(ctx),
     )
 
 

@@ -16,6 +16,7 @@ from stoperator.placement.call import Connection
 
 TEMPORARY_SCHEMA = "pg_temp"
 
+_NAME_BYTES = 63
 _PART = r'"(?:[^"]|"")+"|[^".]+'
 _TABLE_NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
 
@@ -79,6 +80,10 @@ def table_named(connection: Connection, table_name: str, schema_name: str | None
     check_text("table_name", table_name)
     if schema_name is None and (parts := _TABLE_NAME.fullmatch(table_name)):
         schema_name, table_name = parts[1] and _unquoted(parts[1]), _unquoted(parts[2])
+    if len(table_name.encode()) > _NAME_BYTES:
+        raise WrongValue(
+            f"PostgreSQL would cut {table_name!r} short", hint=f"Use at most {_NAME_BYTES} bytes."
+        )
     return TableName(schema_name and schema_named(connection, schema_name), table_name)
 
 

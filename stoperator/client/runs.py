@@ -8,8 +8,8 @@ import pandas as pd
 from psycopg import sql
 from psycopg.rows import dict_row
 
-from stoperator.client.checks import check_choice, check_count
-from stoperator.client.context import Context, context_or_current
+from stoperator.client.checks import check_choice, check_count, check_text
+from stoperator.client.context import Context, context_or_current, with_operator
 from stoperator.client.dataframe import DataFrame
 from stoperator.client.download import to_pandas
 from stoperator.errors import UndefinedObject
@@ -98,7 +98,8 @@ def view_log(
     scriptlog
       loading
     """
+    check_text("log_type", log_type)
     check_choice("log_type", log_type.lower(), ["script"])
     check_count("num_lines", num_lines)
     query = sql.SQL(_LOG_TAIL).format(run_id=query_id, lines=num_lines)
-    return DataFrame.from_query(query.as_string(), ctx=ctx)
+    return DataFrame.from_query(query.as_string(), ctx=with_operator(ctx))

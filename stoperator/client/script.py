@@ -99,7 +99,7 @@ class Script(ScriptArguments):
         return self.result
 
     def show_query(self) -> str:
-        """The same call as a SQL query. It runs nothing, and cannot carry `files`.
+        """The same call as a SQL query. It runs nothing.
 
         >>> query = Script(script_command="echo 7", returns="n int", amps=1).show_query()
         >>> execute_sql(query).fetchall()

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from psycopg import sql
 
+from stoperator.client.checks import check_text
+
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 _SEARCH_PATH = re.compile(r"\s*SET\s+SESSION\s+SEARCHUIFDBPATH\s*=\s*([^;]+?)[\s;]*", re.IGNORECASE)
@@ -33,6 +35,7 @@ class Statement(NamedTuple):
 
 
 def prepare(text: str, parameters: Parameters) -> Statement:
+    check_text("statement", text)
     text = from_teradata(text)
     if not parameters:
         return Statement(text, None, False)

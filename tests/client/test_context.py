@@ -54,6 +54,8 @@ def test_unfit_connection_arguments(database_url):
         create_context(database_url, database="absent")
     with pytest.raises(stoperator.InvalidOption, match="placement"):
         create_context(database_url, placement="moon")
+    with pytest.raises(stoperator.InvalidOption, match="dialect"):
+        create_context(database_url, dialect="oracle")
     assert get_context() is None
 
 

@@ -17,7 +17,8 @@ from stoperator import DataFrame, execute_sql, in_schema
 @pytest.fixture
 def sales(context):
     execute_sql("""
-        CREATE TABLE sales AS SELECT n, n % 3 AS "Store", 'item ' || n AS item, nullif(n, 2) * 1.5::float8 AS price
+        CREATE TABLE sales AS
+        SELECT n, n % 3 AS "Store", 'item ' || n AS item, nullif(n, 2) * 1.5::float8 AS price
         FROM generate_series(1, 20) n
     """)
     return DataFrame("sales")
@@ -60,6 +61,8 @@ def test_table_names(context):
         DataFrame("twin; DROP TABLE twin")
     with pytest.raises(stoperator.UndefinedObject, match="schema"):
         DataFrame("absent.twin")
+    with pytest.raises(stoperator.WrongValue, match="63 bytes"):
+        odd.to_sql("é" * 32)
 
 
 def test_unfit_queries(context):
@@ -67,6 +70,10 @@ def test_unfit_queries(context):
         DataFrame.from_query("SELECT 1 AS n, 2 AS n")
     with pytest.raises(stoperator.DatabaseError, match="syntax"):
         DataFrame.from_query("SELEC 1")
+    with pytest.raises(stoperator.WrongValue, match="NUL"):
+        execute_sql("SELECT 1 \0 WHERE false")
+    with pytest.raises(stoperator.WrongValue, match="'n' has no value"):
+        DataFrame(sqlalchemy.select(sqlalchemy.bindparam("n")))
 
 
 def test_filters(sales):
@@ -120,6 +127,8 @@ def test_filters_that_would_mislead_are_refused(sales):
         sales[sales.n == DataFrame.from_query("SELECT 1 AS n").n]
     with pytest.raises(stoperator.WrongType, match="key"):
         sales[0]
+    with pytest.raises(stoperator.WrongType, match="list"):
+        sales.item.isin("item 1")
     with pytest.raises(AttributeError, match="Did you mean 'price'"):
         _ = sales.prize
     with pytest.raises(stoperator.UnknownColumn):
@@ -130,7 +139,7 @@ def test_operations_apply_in_the_order_written(sales):
     top = sales.sort("n", ascending=False).head(5)
     assert values(top[sales.store == 2]) == [20, 17]
     assert values(top.sort("n")) == [16, 17, 18, 19, 20]
-    assert values(top.head(9).head(2)) == [20, 19]
+    assert values(top.head(np.int64(9)).head(2)) == [20, 19]
     assert values(sales.sort(["store", "n"], [False, True])[["item"]].head(2), "item") == ["item 2", "item 5"]
     assert values(sales.sort("price").head(2)) == [2, 1]
 

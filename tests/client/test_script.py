@@ -142,8 +142,9 @@ def test_shipped_files(barrier, tmp_path):
     script.files.append(tmp_path / "model.bin")
     assert rows(script.execute_script()) == [(4,)]
     assert len(list_files()) == 0
-    with pytest.raises(stoperator.ConflictingArguments, match="one run only"):
-        script.execute_script("VIEW")
+    view = script.execute_script("VIEW")
+    (tmp_path / "model.bin").unlink()
+    assert rows(view) == [(4,)]
 
 
 def test_show_query_gives_sql_that_runs(barrier, capsys, monkeypatch):
@@ -185,9 +186,9 @@ def test_last_run_after_success_and_failure(context):
 
 def test_skipped_partitions_are_warned_of(context):
     script = Script(PAIRS, script_command="grep b", returns="*", data_partition_column="k", on_error="skip")
-    with pytest.warns(stoperator.SkippedPartitionsWarning, match="1 failed partition") as caught:
+    with pytest.warns(stoperator.PartitionsSkipped, match="1 failed partition") as caught:
         assert rows(script.execute_script()) == [("b", 4)]
-    assert caught[0].filename == __file__
+    assert (caught[0].filename, caught[0].message.run_id) == (__file__, script.last_run.run_id)
     script.script_command = "cat"
     with warnings.catch_warnings(action="error"):
         assert len(script.execute_script()) == 4
@@ -221,6 +222,18 @@ def test_an_ordinary_role(role_url, db):
             assert script.execute_script(style).to_pandas()["word"].tolist() == WORDS
         assert script.last_run.rows_out == 6
         assert rows(list_files()) == [("mapper.py",)]
+
+
+def test_a_missing_installation_or_right_names_its_remedy(new_database, role_url):
+    script = Script(script_command="true", returns="n int")
+    for url, remedy in [
+        (new_database(installed=False), "stoperator install"),
+        (role_url(), "GRANT sto_user"),
+    ]:
+        with create_context(url):
+            for call in (script.execute_script, list_files, view_log, lambda: remove_file("mapper")):
+                with pytest.raises(stoperator.Error, match=remedy):
+                    call()
 
 
 def test_installing_replacing_and_removing(context, tmp_path, capsys):
