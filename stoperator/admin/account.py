@@ -17,7 +17,7 @@ from stoperator.errors import SetupError
 # Python rather than setpriv or runuser, which macOS and small images lack.
 _BECOME = (
     "import os, sys; os.setgroups([]); os.setgid(int(sys.argv[2])); os.setuid(int(sys.argv[1]));"
-    " os.execvp(sys.argv[3], sys.argv[3:])"
+    " os.execv(sys.argv[3], sys.argv[3:])"
 )
 
 
@@ -26,7 +26,7 @@ class Account:
     # The real owner of the server's files.
     uid: int
     gid: int
-    # Goes in front of a command to run it as this account.
+    # Goes in front of a command, given by its full path, to run it as this account.
     prefix: tuple[str, ...] = ()
 
     @property
@@ -35,7 +35,9 @@ class Account:
 
     def can_run(self, program: Path) -> bool:
         """Also tells whether a folder can be entered."""
-        return subprocess.run([*self.prefix, "test", "-x", program], cwd="/").returncode == 0
+        return (
+            subprocess.run([*self.prefix, "/bin/sh", "-c", 'test -x "$0"', program], cwd="/").returncode == 0
+        )
 
     def own(self, folder: Path) -> None:
         if folder.stat().st_uid == self.uid:

@@ -8,6 +8,7 @@ import os
 import select
 import shutil
 import signal
+import socket
 import stat
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
+import platformdirs
 import psutil
 
 from stoperator.admin import keeper, programs
@@ -30,6 +32,8 @@ PORT = 5432
 _SOCKET = f".s.PGSQL.{PORT}"
 # macOS allows 103 bytes, Linux 107.
 _LONGEST_SOCKET_PATH = 103
+# conda's binaries have room for a prefix of 255 bytes.
+_LONGEST_TOOLS_PATH = 230
 _LOCALE = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
 # The server outlives the program that starts it, so it takes none of that program's secrets or PG* settings.
 _INHERITED = ("PATH", "HOME", "TZ", "LD_LIBRARY_PATH")
@@ -39,7 +43,6 @@ _POLL_SECONDS = 0.01
 class Cluster:
     def __init__(self, home: Path) -> None:
         self.home = home
-        self.tools = home / "tools"
         self.folder = home / "server"
         self.data = self.folder / "data"
         self.log = self.folder / "postgresql.log"
@@ -57,7 +60,21 @@ class Cluster:
         is_plain = "," not in str(inside) and str(inside).isprintable()
         if is_plain and len(bytes(inside / _SOCKET)) <= _LONGEST_SOCKET_PATH:
             return inside
-        return Path(f"/tmp/stoperator-{hashlib.sha256(bytes(inside)).hexdigest()[:16]}")
+        return Path("/tmp") / self._plain_name
+
+    @property
+    def tools(self) -> Path:
+        """Where fetched programs go."""
+        inside = self.home / "tools"
+        # initdb starts postgres through a shell, with its path in double quotes and nothing escaped.
+        is_plain = set(str(inside)).isdisjoint('"$`\\\n')
+        if is_plain and len(bytes(inside)) <= _LONGEST_TOOLS_PATH:
+            return inside
+        return platformdirs.user_cache_path(self._plain_name)
+
+    @property
+    def _plain_name(self) -> str:
+        return f"stoperator-{hashlib.sha256(bytes(self.home)).hexdigest()[:16]}"
 
     @property
     def major_version(self) -> int | None:
@@ -92,7 +109,7 @@ class Cluster:
         """After a crash or a reboot, the pid file may name a process that is not ours."""
         with suppress(FileNotFoundError, IndexError, ValueError, psutil.Error):
             process = psutil.Process(int(self._pid_lines()[0]))
-            if process.name() == "postgres" and self.data.samefile(process.cwd()):
+            if process.name() == "postgres" and self._is_served_by(process):
                 return process
         return None
 
@@ -105,12 +122,15 @@ class Cluster:
             if self.postmaster():
                 return
             account = server_account(self.data)
+            self._make_socket_folder(account)
+            # One in another container that shares this home answers, though its pid means nothing here.
+            if self._answers():
+                return
             self._choose_programs()
             self._admit(account)
             if not self.data.exists():
                 self._create(account, lock)
             account.own(self.data)
-            self._make_socket_folder(account)
             self._clear_leftovers()
             self._launch(account)
 
@@ -141,7 +161,9 @@ class Cluster:
     def _admit(self, account: Account) -> None:
         if account.is_ours:
             return
-        for folder in (self.home, self.folder):
+        # A home that holds anything else is not ours to open.
+        is_all_ours = set(self.home.iterdir()) <= {self.folder, self.tools}
+        for folder in [self.home, self.folder] if is_all_ours else [self.folder]:
             folder.chmod(folder.stat().st_mode | stat.S_IXGRP | stat.S_IXOTH)
         for path in (self.folder, self.bin / "postgres"):
             if not account.can_run(path):
@@ -226,6 +248,16 @@ class Cluster:
                         detail=self.log.read_text(errors="replace")[-2000:].strip(),
                         hint=f"Mend that and try again. Its files are in {self.folder}.",
                     )
+
+    def _is_served_by(self, process: psutil.Process) -> bool:
+        try:
+            return self.data.samefile(process.cwd())
+        except psutil.AccessDenied:  # even to root, in a container
+            return str(self.data) in process.cmdline()
+
+    def _answers(self) -> bool:
+        with socket.socket(socket.AF_UNIX) as client:
+            return client.connect_ex(str(self.socket_folder / _SOCKET)) == 0
 
     def _is_ready(self) -> bool:
         return self._pid_lines()[-1:] == ["ready"]

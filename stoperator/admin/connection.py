@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import psycopg
+from psycopg import sql
 
 from stoperator.errors import SetupError, translated_errors
 
@@ -31,7 +32,7 @@ def connected(url: str) -> Iterator[Connection]:
         yield connection
 
 
-def value(connection: Connection, query: str, *parameters: object) -> Any:
+def value(connection: Connection, query: str | sql.Composed, *parameters: object) -> Any:
     """The first column of the first row, or None."""
     row = connection.execute(query, parameters or None).fetchone()
     return row[0] if row else None

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import psycopg
 from psycopg import sql
 
 from stoperator.admin import schema
@@ -15,13 +16,14 @@ from stoperator.admin.embedded import database_url
 from stoperator.admin.install import require_supported_server
 from stoperator.admin.schema import Installation
 from stoperator.errors import ClientOnly, SetupError, translated_errors
+from stoperator.placement.call import Call
+from stoperator.placement.choose import placement_named
 
 _PROBE = (
     "import sys; open(sys.argv[1]).close();"
     " from stoperator.admin.schema import sql_checksum; print(sql_checksum())"
 )
-_TRIAL = """
-    SELECT * FROM sto.script('SELECT 1', 'read row && echo $STO_RUN_ID', returns => 'id uuid') t(id uuid)"""
+_TRIAL = Call("SELECT 1", "read -r row && echo $STO_RUN_ID", {"returns": "id uuid"})
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class Finding:
 
 def examine(url: str | None) -> Iterator[Finding]:
     """Yields each sound link. A broken one raises an error that carries the remedy."""
-    with connected(database_url(url)) as connection:
+    url = database_url(url)
+    with connected(url) as connection:
         info = connection.info
         yield Finding("connection", f"database {info.dbname} at {info.host}, as {info.user}")
         require_supported_server(connection)
@@ -45,7 +48,7 @@ def examine(url: str | None) -> Iterator[Finding]:
         if installation and installation.python:
             account = require_reachable_python(connection, installation)
             yield Finding("python", f"the server's account ({account}) can run {installation.python}")
-        yield from _trial_run(connection)
+        yield from _trial_run(connection, url)
 
 
 def require_reachable_python(connection: Connection, installation: Installation) -> str:
@@ -103,14 +106,19 @@ def _roles(connection: Connection) -> Finding:
     return Finding("roles", held or "may use schema sto")
 
 
-def _trial_run(connection: Connection) -> Iterator[Finding]:
+def _trial_run(connection: Connection, url: str) -> Iterator[Finding]:
     connection.execute("RESET search_path")
     try:
         with translated_errors():
-            run_id = value(connection, _TRIAL)
+            query = sql.SQL("SELECT * FROM sto.script({}) AS t(id uuid)").format(_TRIAL.arguments())
+            run_id = value(connection, query)
     except ClientOnly:
-        yield Finding("run", "client-only installation: scripts run in client placement alone", True)
-        return
+        yield Finding(
+            "placement", "installed with --client-only: scripts run on clients alone", is_warning=True
+        )
+        client = placement_named("client", lambda: psycopg.connect(url, autocommit=True))
+        client.run_into(connection, "pg_temp.trial", _TRIAL)
+        run_id = value(connection, "TABLE pg_temp.trial")
     run = connection.execute("SELECT confined, unconfined_reason FROM sto.runs WHERE run_id = %s", [run_id])
     if (record := run.fetchone()) is None:
         raise SetupError(
@@ -118,14 +126,17 @@ def _trial_run(connection: Connection) -> Iterator[Finding]:
             hint="Look at stoperator/engine.log in the server's data directory.",
         )
     yield Finding("run", "a row went through a script and came back")
-    is_confined, reason = record
+    yield _confinement(*record)
+
+
+def _confinement(is_confined: bool, reason: str | None) -> Finding:
     if is_confined:
-        yield Finding("confinement", "the script was confined")
-    else:
-        yield Finding(
-            "confinement",
-            f"the script was not confined: {reason}\nOnly superusers and members of pg_execute_server_program"
-            " may run scripts.\nHint: Install bubblewrap 0.8 or later on the database host (Linux), allow"
-            " unprivileged user namespaces, and run `stoperator install` again.",
-            is_warning=True,
-        )
+        return Finding("confinement", "the script was confined")
+    return Finding(
+        "confinement",
+        f"the script was not confined: {reason}\n"
+        "Only those who could run programs on that host anyway may run scripts.\n"
+        "Hint: Install bubblewrap 0.8 or later there (Linux), allow unprivileged user namespaces,\n"
+        "and run `stoperator install` again.",
+        is_warning=True,
+    )

@@ -61,8 +61,7 @@ class EmbeddedServer(Cluster):
             except BlockingIOError:
                 # Either others use it, or the keeper is stopping it and we wait for that.
                 fcntl.flock(users, fcntl.LOCK_SH)
-                if self.postmaster():
-                    return
+                return
             if not self.pin.exists():
                 self.stop()
 

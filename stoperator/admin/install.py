@@ -66,7 +66,7 @@ def require_supported_server(connection: Connection) -> None:
         )
 
 
-def pending_migrations(connection: Connection) -> list[Path]:
+def _pending_migrations(connection: Connection) -> list[Path]:
     applied = {name for (name,) in connection.execute("SELECT name FROM sto._migrations")}
     if unknown := applied - {path.name for path in schema.migrations()}:
         raise SetupError(
@@ -87,26 +87,27 @@ def _apply(connection: Connection, wanted: Installation) -> None:
                 " (name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
             )
         schema.require_ownership(connection)
-        for path in pending_migrations(connection):
+        for path in _pending_migrations(connection):
             connection.execute(path.read_bytes())
             connection.execute("INSERT INTO sto._migrations (name) VALUES (%s)", [path.name])
-        if schema.migrations():
-            connection.execute(
-                "UPDATE sto._installation SET python = %s, relay = %s, bubblewrap = %s",
-                [wanted.python, wanted.relay, wanted.bubblewrap],
-            )
+        connection.execute(
+            "UPDATE sto._installation SET python = %s, relay = %s, bubblewrap = %s",
+            [wanted.python, wanted.relay, wanted.bubblewrap],
+        )
         for path in schema.function_files():
             connection.execute(path.read_bytes())
         connection.execute(sql.SQL("COMMENT ON TABLE sto._migrations IS {}").format(wanted.sql_checksum))
 
 
 def _server_installation(python: str | Path | None, bubblewrap: str | Path | None) -> Installation:
-    bubblewrap = bubblewrap or programs.machine_bubblewrap()
     interpreter = _program(python) if python else sys.executable
     relay = _relay_of(interpreter) if python else str(resources.RELAY)
-    return Installation(
-        schema.sql_checksum(), interpreter, relay, _program(bubblewrap) if bubblewrap else None
-    )
+    confiner = programs.machine_bubblewrap(_program(bubblewrap) if bubblewrap else "bwrap")
+    if bubblewrap and not confiner:
+        raise SetupError(
+            f"{bubblewrap} is not bubblewrap 0.8 or later", hint="Give the path of such a bwrap."
+        )
+    return Installation(schema.sql_checksum(), interpreter, relay, str(confiner) if confiner else None)
 
 
 def _program(name: str | Path) -> str:

@@ -11,15 +11,19 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 
 def stop_when_unused(server: subprocess.Popen[bytes], users: int, pin: str) -> None:
     fcntl.flock(users, fcntl.LOCK_EX)
     if os.path.exists(pin):
         os.close(users)
-    else:
-        # The lock stays until we exit, so a newcomer waits for the shutdown and then starts afresh.
+        return
+    # The lock stays until we exit, so a newcomer waits for the shutdown and then starts afresh.
+    # A server that has only just been launched may miss the first signal.
+    while True:
         server.send_signal(signal.SIGINT)
+        time.sleep(1)
 
 
 def main(users: str, pin: str, *command: str) -> None:

@@ -65,8 +65,8 @@ def major_version(folder: Path) -> int | None:
     return version[0] if version else None
 
 
-def machine_bubblewrap() -> Path | None:
-    found = shutil.which("bwrap")
+def machine_bubblewrap(name: str | Path = "bwrap") -> Path | None:
+    found = shutil.which(name)
     return Path(found).absolute() if found and _version(Path(found)) >= OLDEST_BUBBLEWRAP else None
 
 
@@ -98,6 +98,6 @@ def _version(program: Path) -> tuple[int, ...]:
 
 def _output(*command: str | Path) -> str:
     try:
-        return subprocess.run(command, capture_output=True, text=True, cwd="/").stdout.strip()
-    except OSError:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
         return ""

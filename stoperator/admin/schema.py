@@ -97,7 +97,5 @@ def read_installation(connection: Connection) -> Installation | None:
     if not is_installed(connection):
         return None
     require_ownership(connection)
-    if not migrations():
-        return None
     [row] = connection.execute("SELECT python, relay, bubblewrap FROM sto._installation")
     return Installation(installed_checksum(connection), *row)
