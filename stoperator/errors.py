@@ -15,6 +15,8 @@ class Error(Exception):
     """The root of every stoperator error: what happened, the evidence, and what to do."""
 
     sqlstate: str | None = None
+    # The domain whose check failed, if that is what PostgreSQL reports.
+    datatype: str | None = None
     _by_sqlstate: ClassVar[dict[str, type[Error]]] = {}
 
     def __init_subclass__(cls, sqlstate: str | None = None) -> None:
@@ -142,6 +144,14 @@ class MemoryLimitExceeded(LimitExceeded, sqlstate="ST403"):
     """An instance used more memory than its limit."""
 
 
+class SpoolFull(LimitExceeded, sqlstate="ST404"):
+    """The run's input and output need more disk space than it may take."""
+
+
+class PartitionsSkipped(Error, UserWarning, sqlstate="01ST1"):
+    """A warning: on_error => 'skip' dropped the output of some partitions."""
+
+
 class EngineUnavailable(Error, sqlstate="ST501"):
     """The engine could not start, or stopped in mid-run."""
 
@@ -158,11 +168,19 @@ class ClientOnly(Error, sqlstate="ST504"):
     """The database has no engine, so scripts run only in client placement."""
 
 
+def with_sqlstate(
+    sqlstate: str | None, message: str, detail: str | None = None, hint: str | None = None
+) -> Error:
+    error = Error._by_sqlstate.get(sqlstate or "", DatabaseError)(message, detail=detail, hint=hint)
+    error.sqlstate = sqlstate
+    return error
+
+
 def from_psycopg(error: psycopg.Error) -> Error:
     report = error.diag
-    kind = Error._by_sqlstate.get(error.sqlstate or "", DatabaseError)
-    ours = kind(report.message_primary or str(error), detail=report.message_detail, hint=report.message_hint)
-    ours.sqlstate = error.sqlstate
+    message = report.message_primary or str(error)
+    ours = with_sqlstate(error.sqlstate, message, report.message_detail, report.message_hint)
+    ours.datatype = report.datatype_name
     return ours
 
 

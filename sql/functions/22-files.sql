@@ -32,6 +32,10 @@ BEGIN ATOMIC
     SELECT skipped, substr(whole, skipped + 1, 1048576) FROM generate_series(0, length(whole) - 1, 1048576) AS skipped;
 END;
 
+CREATE OR REPLACE FUNCTION sto._shipped(file_names text[], contents bytea[]) RETURNS sto.shipped_file[]
+LANGUAGE sql IMMUTABLE
+RETURN (SELECT array_agg(ROW(file_name, content)::sto.shipped_file) FROM unnest(file_names, contents) AS listed(file_name, content));
+
 -- A shell cannot run CRLF lines, nor a #! line behind a byte order mark.
 CREATE OR REPLACE FUNCTION sto._unix_text(file_name text, content bytea) RETURNS bytea
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

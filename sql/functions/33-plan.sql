@@ -53,8 +53,12 @@ BEGIN
     RETURN CASE WHEN hash_by IS NOT NULL THEN 'hash' WHEN NOT is_any THEN 'partition' ELSE 'any' END;
 END $$;
 
--- Gives {request, export, search_path, null}. The request is what the engine is asked to do, and
--- `null` is how COPY writes NULL in both directions.
+CREATE OR REPLACE FUNCTION sto._copy_options(null_text text) RETURNS text
+LANGUAGE sql STABLE
+RETURN format('(ENCODING ''UTF8'', NULL %L)', null_text);
+
+-- Gives {request, export, search_path, null, copy_options}. The request is what the engine is asked to
+-- do, and `null` is how COPY writes NULL in both directions.
 CREATE OR REPLACE FUNCTION sto._plan(
     caller_path text, source text, command text, returns text DEFAULT NULL,
     partition_by text DEFAULT NULL, hash_by text DEFAULT NULL, order_by text DEFAULT NULL, local_order_by text DEFAULT NULL,
@@ -65,7 +69,10 @@ CREATE OR REPLACE FUNCTION sto._plan(
 ) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    wire jsonb := sto._wire_format(delimiter, quotechar, charset, dialect);
+    -- Frames carry one fixed format, which no user sees.
+    wire jsonb := CASE lower(protocol) WHEN 'frames' THEN sto._wire_format(NULL, '"', NULL, 'postgresql')
+        ELSE sto._wire_format(delimiter, quotechar, charset, dialect) END;
+    null_text text := CASE WHEN wire->>'quotechar' IS NULL THEN '' ELSE E'\\N' END;
     distribution text := sto._distribution(partition_by, hash_by, order_by, local_order_by);
     keys text[] := '{}';
     described jsonb;
@@ -95,10 +102,10 @@ BEGIN
     END IF;
 
     RETURN jsonb_build_object(
-        'export', export, 'search_path', caller_path, 'null', CASE WHEN quotechar IS NULL THEN '' ELSE E'\\N' END,
+        'export', export, 'search_path', caller_path, 'null', null_text, 'copy_options', sto._copy_options(null_text),
         'request', jsonb_build_object(
             'command', replace(command, E'\r\n', E'\n'), 'source', source, 'wire', wire, 'keys', keys,
-            'protocol', sto._choice('protocol', protocol, 'lines'),
+            'protocol', sto._choice('protocol', protocol, 'lines', 'frames'),
             'distribution', CASE WHEN source IS NULL THEN 'none' ELSE distribution END,
             'input', coalesce(described->'columns', '[]'),
             'output', sto._output(caller_path, returns, described->'columns'),

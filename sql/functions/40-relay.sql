@@ -92,13 +92,10 @@ BEGIN
     RETURN sto._parse_json(sto._read_file(sto._run_folder(ticket, run) || '/reply'));
 END $$;
 
--- Each line ends with a tab, so that none is empty.
 CREATE OR REPLACE FUNCTION sto._read_output(ticket text, run uuid, start bigint, stop bigint) RETURNS text
 LANGUAGE plpgsql STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN replace(
-        convert_from(pg_read_binary_file(sto._run_folder(ticket, run) || '/output', start, stop - start, false), 'UTF8'),
-        E'\n', E'\t\n');
+    RETURN sto._chunk_text(pg_read_binary_file(sto._run_folder(ticket, run) || '/output', start, stop - start, false));
 END $$;
 
 -- Gives the engine's last reply. Removing the folder tells the engine that the caller is done.

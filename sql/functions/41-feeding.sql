@@ -32,9 +32,9 @@ DECLARE
     stage text := sto._stage(ticket, types, depth);
     fields text := (SELECT string_agg('f' || n, ', ') FROM generate_series(1, cardinality(types)) AS n);
 BEGIN
-    EXECUTE format('COPY %s TO PROGRAM %L (ENCODING ''UTF8'', NULL %L)',
+    EXECUTE format('COPY %s TO PROGRAM %L %s',
         format(CASE WHEN is_ordered THEN '(SELECT %2$s FROM %1$s ORDER BY place)' ELSE '%s (%s)' END, stage, fields),
-        sto._relay(ticket, run, 'feed'), null_text);
+        sto._relay(ticket, run, 'feed'), sto._copy_options(null_text));
     -- TRUNCATE makes new files that stay until commit, which is too dear for many small calls.
     EXECUTE CASE WHEN pg_table_size(stage) > 262144 THEN 'TRUNCATE ' ELSE 'DELETE FROM ' END || stage;
 END $$;
@@ -51,8 +51,8 @@ BEGIN
     IF query IS NULL THEN
         RETURN;
     ELSIF sto._may_run_programs(sto._current_role()) THEN
-        PERFORM sto._execute(plan->>'search_path', format('COPY (%s) TO PROGRAM %L (ENCODING ''UTF8'', NULL %L)',
-            query, sto._relay(sto._ticket(), run, 'feed'), plan->>'null'));
+        PERFORM sto._execute(plan->>'search_path', format('COPY (%s) TO PROGRAM %L %s',
+            query, sto._relay(sto._ticket(), run, 'feed'), plan->>'copy_options'));
         RETURN;
     END IF;
     types := ARRAY(SELECT jsonb_array_elements_text(plan->'export'->'types'));

@@ -1,5 +1,10 @@
 -- The engine's output as typed rows. It is COPY text, and is converted with the caller's rights.
 
+-- Each line gets a last tab, so that none is empty.
+CREATE OR REPLACE FUNCTION sto._chunk_text(chunk bytea) RETURNS text
+LANGUAGE sql STABLE
+RETURN replace(convert_from(chunk, 'UTF8'), E'\n', E'\t\n');
+
 -- The engine writes a backslash as \134, so every backslash starts an escape.
 CREATE OR REPLACE FUNCTION sto._unescape(field text) RETURNS text
 LANGUAGE sql IMMUTABLE
@@ -16,7 +21,7 @@ BEGIN
         ELSE 'CAST(%s AS %s)' END, field, col->>'type');
 END $$;
 
--- The typed rows of the chunks that a query gives, each line of which ends with a tab.
+-- The typed rows of the chunks that a query gives.
 CREATE OR REPLACE FUNCTION sto._parse_query(plan jsonb, chunks text) RETURNS text
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

@@ -37,9 +37,10 @@ RETURN sto._parse_query(plan, format($query$
 CREATE OR REPLACE FUNCTION sto._finish(run uuid) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    warning jsonb := sto._close_run(sto._ticket(), run)->'warning';
+    reply jsonb := sto._close_run(sto._ticket(), run);
+    warning jsonb := reply->'warning';
 BEGIN
-    PERFORM set_config('sto.last_run', run::text, false);
+    PERFORM set_config('sto.last_run', run::text, false), set_config('sto.last_skipped', reply->>'skipped', false);
     IF warning <> 'null' THEN
         RAISE WARNING USING ERRCODE = warning->>'sqlstate', MESSAGE = warning->>'message',
             DETAIL = warning->>'detail', HINT = warning->>'hint';

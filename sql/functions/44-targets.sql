@@ -15,7 +15,7 @@ CREATE OR REPLACE FUNCTION sto._target_returns(caller_path text, target text) RE
 LANGUAGE sql
 RETURN sto._default_returns((SELECT reltype FROM pg_class WHERE oid = sto._relation(caller_path, target)), false);
 
--- Gives {name, columns, create, takes_copy}. `create` is the statement that makes a missing table.
+-- Gives {name, create, copy, insert, takes_copy}: `create` makes a missing table, and the next two begin a load.
 CREATE OR REPLACE FUNCTION sto._target(plan jsonb, target text) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -27,6 +27,7 @@ DECLARE
     takes_copy boolean := true;
     col jsonb;
     matched jsonb;
+    inserting text;
 BEGIN
     IF relation IS NULL THEN
         name := sto._object_name(target, 'ST006');
@@ -44,11 +45,11 @@ BEGIN
         columns := columns || quote_ident(matched->>'name');
         takes_copy := takes_copy AND matched->'type' = col->'type';
     END LOOP;
+    inserting := format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE ', name, array_to_string(columns, ', '));
     IF relation IS NOT NULL THEN
         BEGIN
             -- EXPLAIN checks types and rights, and fires no trigger.
-            PERFORM sto._execute(plan->>'search_path', format('EXPLAIN INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE %s',
-                name, array_to_string(columns, ', '), sto._parse_query(plan, 'SELECT NULL::pg_catalog.text')));
+            PERFORM sto._execute(plan->>'search_path', 'EXPLAIN ' || inserting || sto._parse_query(plan, 'SELECT NULL::pg_catalog.text'));
         EXCEPTION
             WHEN insufficient_privilege THEN RAISE;
             WHEN syntax_error_or_access_rule_violation OR object_not_in_prerequisite_state THEN
@@ -56,7 +57,8 @@ BEGIN
                     'Declare the table''s own types in returns, leave returns out, or name another table.');
         END;
     END IF;
-    RETURN jsonb_build_object('name', name, 'columns', array_to_string(columns, ', '), 'takes_copy', takes_copy,
+    RETURN jsonb_build_object('name', name, 'takes_copy', takes_copy, 'insert', inserting,
+        'copy', format('COPY %s (%s) FROM', name, array_to_string(columns, ', ')),
         'create', CASE WHEN relation IS NULL THEN format('CREATE TABLE %s (%s)', name, sto._column_list(output)) END);
 END $$;
 
@@ -66,13 +68,12 @@ DECLARE
     statement text;
 BEGIN
     IF (target->'takes_copy')::boolean AND sto._may_run_programs(sto._current_role()) THEN
-        statement := concat(target->>'create' || '; ', format('COPY %s (%s) FROM PROGRAM %L (ENCODING ''UTF8'', NULL %L)',
-            target->>'name', target->>'columns', sto._relay(sto._ticket(), run, 'stream'), plan->>'null'));
+        statement := concat(target->>'create' || '; ',
+            format('%s PROGRAM %L %s', target->>'copy', sto._relay(sto._ticket(), run, 'stream'), plan->>'copy_options'));
     ELSIF target->>'create' IS NOT NULL THEN
         statement := format('CREATE TABLE %s AS %s', target->>'name', sto._rows_query(plan, run));
     ELSE
-        statement := format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE %s',
-            target->>'name', target->>'columns', sto._rows_query(plan, run));
+        statement := (target->>'insert') || sto._rows_query(plan, run);
     END IF;
     RETURN sto._execute(plan->>'search_path', statement);
 END $$;

@@ -83,6 +83,19 @@ FROM sto._run_ids(sto._ticket()),
         instance bigint, amp int, key text, key_values text[], state text, started_at timestamptz, ended_at timestamptz,
         rows_in bigint, rows_out bigint, peak_memory bigint, exit_status int, stderr text, error text);
 
+-- The record of the run that a backend is in, without reading the whole log.
+CREATE OR REPLACE FUNCTION sto._progress(ticket text, backend int)
+RETURNS TABLE (rows_in bigint, rows_out bigint, instances_done bigint, instances bigint)
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    SELECT progress.*
+    FROM pg_ls_dir('pgsql_tmp_stoperator/runs', true, false) AS folder,
+        sto._records(ticket, split_part(folder, '_', 3)::uuid, split_part(folder, '_', 2)::oid, false) AS record,
+        jsonb_to_record(record) AS progress(rows_in bigint, rows_out bigint, instances_done bigint, instances bigint)
+    WHERE split_part(folder, '_', 1) = backend::text
+    ORDER BY record->>'started_at' LIMIT 1;
+END;
+
 CREATE OR REPLACE FUNCTION sto._write_records(ticket text, run uuid, run_record jsonb, instances jsonb) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 import psycopg
 from psycopg import sql
 
+from stoperator.engine.plan import Access, Replay
+
 Connection = psycopg.Connection[Any]
 
 
@@ -20,6 +22,9 @@ class Call:
     options: Mapping[str, object] = field(default_factory=dict)
     # Shipped for this run alone, by file name, byte for byte.
     files: Mapping[str, bytes] = field(default_factory=dict)
+    # What the script may reach, where it runs on the caller's own machine.
+    access: Access = field(default_factory=Access)
+    replay: Replay | None = None
 
     def arguments(self) -> sql.Composable:
         """The source, command and options as SQL literals."""
@@ -29,6 +34,19 @@ class Call:
             if value is not None
         ]
         return sql.SQL(", ").join([sql.Literal(self.source), sql.Literal(self.command), *named])
+
+    def file_parameters(self) -> list[object]:
+        """The arguments of sto._shipped."""
+        return [list(self.files), list(self.files.values())]
+
+
+def script_bytes(content: bytes) -> bytes:
+    """A shipped file as a shell can run it: text loses its CRLF and its byte order mark."""
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content
+    return content if "\0" in text else text.replace("\r\n", "\n").encode()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,59 @@
+"""An AMP runs instances one after another, each through a script process, by the plan's protocol."""
+
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from stoperator.engine import machine
+from stoperator.engine.instance import Instance
+from stoperator.engine.launch.launcher import Launcher, Process
+from stoperator.engine.output import Output
+from stoperator.engine.plan import Plan
+from stoperator.engine.pump import Bell
+from stoperator.engine.spool import Spool
+from stoperator.errors import Error
+
+_THREAD_COUNTS = [
+    "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS", "POLARS_MAX_THREADS",
+]  # fmt: skip
+
+
+class Reports(Protocol):
+    def instance_started(self, instance: Instance) -> None: ...
+
+    def instance_ended(self, instance: Instance, error: Error | None) -> None: ...
+
+
+@dataclass
+class Amp:
+    """What a protocol has to work with."""
+
+    number: int
+    plan: Plan
+    launcher: Launcher
+    # Holds the instances' input, and any output that is held back.
+    spool: Spool
+    output: Output
+    reports: Reports
+    stopping: threading.Event
+    bell: Bell
+    # Waits for the next one, and ends with the run.
+    instances: Iterator[Instance]
+
+    def start_process(self) -> Process:
+        plan = self.plan
+        threads = str(max(machine.cores() // plan.amps, 1))
+        return self.launcher.start(
+            {
+                **dict.fromkeys(_THREAD_COUNTS, threads),
+                # In the C locale, awk and grep take any bytes.
+                "LANG": "C.UTF-8" if plan.wire.charset == "utf-8" else "C",
+                "PYTHONIOENCODING": plan.wire.codec,
+                "STO_AMP": str(self.number),
+                "STO_AMPS": str(plan.amps),
+                "STO_RUN_ID": plan.run_id,
+                **plan.access.secrets,
+            }
+        )

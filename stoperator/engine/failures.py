@@ -1,0 +1,139 @@
+"""The wording of an instance's failure: where, why, and what to do."""
+
+import re
+import signal
+
+from stoperator.engine.instance import Instance
+from stoperator.engine.launch.launcher import Usage
+from stoperator.engine.machine import size
+from stoperator.engine.plan import Limits, Plan
+from stoperator.engine.stderr import redact
+from stoperator.engine.wire.faults import OutputFault
+from stoperator.errors import (
+    CommandNotFound,
+    Error,
+    LimitExceeded,
+    MalformedLine,
+    MemoryLimitExceeded,
+    ScriptFailed,
+    ScriptKilled,
+    SpoolFull,
+)
+
+_STDERR_LINES = 30
+_STDERR_CHARACTERS = 4000
+_VALUE_CHARACTERS = 100
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def place_of(instance: Instance, plan: Plan) -> str:
+    if instance.key is None:
+        return f"AMP {instance.amp}"
+    pairs = zip(plan.keys, instance.key, strict=False)
+    return "partition " + ", ".join(
+        f"{key} = {'NULL' if value is None else _short(value)}" for key, value in pairs
+    )
+
+
+def of_output(fault: OutputFault, plan: Plan) -> Error:
+    printed = _short(redact(fault.printed or "", plan.access.secrets.values()))
+    if fault.column is not None:
+        message = f'line {fault.line}, column "{fault.column}": {printed!r} {fault.problem}'
+    else:
+        message = f"line {fault.line}: {fault.problem}" + (f": {printed!r}" if printed else "")
+    return fault.kind(message, hint=fault.hint)
+
+
+def of_usage(usage: Usage, limits: Limits) -> Error | None:
+    if usage.memory > limits.memory:
+        return MemoryLimitExceeded(
+            f"the script used {size(usage.memory)}, over the memory limit of {size(limits.memory)}",
+            hint="Read the input in pieces, use smaller partitions, or raise memory_limit.",
+        )
+    if usage.tasks > limits.processes:
+        return _too_many_processes(limits)
+    return _scratch_is_full(limits) if usage.scratch_is_full else None
+
+
+def of_exit(status: int, stderr: str, plan: Plan) -> Error | None:
+    if status == 0:
+        return None
+    said = stderr[-_STDERR_CHARACTERS:]
+    # A quick script meets the kernel's refusal before we measure it.
+    if "No space left on device" in said:
+        return _scratch_is_full(plan.limits)
+    if "fork: Resource temporarily unavailable" in said or "can't start new thread" in said:
+        return _too_many_processes(plan.limits)
+    if status in (126, 127):
+        problem = "was not found" if status == 127 else "could not be started"
+        return CommandNotFound(f"the command {problem} (exit status {status})", hint=_where_things_are(plan))
+    if status - 128 in list(signal.Signals):
+        number = signal.Signals(status - 128)
+        return ScriptKilled(
+            f"the script was killed by signal {number.name} ({signal.strsignal(number)}, exit status {status})",
+            hint="The kernel sends SIGKILL when the machine is out of memory."
+            if number == signal.SIGKILL
+            else None,
+        )
+    missing_file = "No such file or directory" in said
+    return ScriptFailed(
+        f"the script exited with status {status}", hint=_where_things_are(plan) if missing_file else None
+    )
+
+
+def is_skippable(error: Error) -> bool:
+    """on_error => 'skip' covers what an instance did, and not the run's own limits or a bad value."""
+    return isinstance(error, ScriptFailed | MalformedLine | LimitExceeded) and not isinstance(
+        error, SpoolFull
+    )
+
+
+def quoted_reason(reason: str, plan: Plan) -> str:
+    return "PostgreSQL says: " + redact(reason, plan.access.secrets.values())[:_STDERR_CHARACTERS]
+
+
+def explained(error: Error, plan: Plan, place: str | None = None, stderr: str = "") -> Error:
+    """The error as the caller gets it, safe to print on a terminal."""
+    tail = "\n".join(stderr[-_STDERR_CHARACTERS:].rstrip().splitlines()[-_STDERR_LINES:])
+    detail = "\n".join(
+        filter(None, [error.detail, tail and f"The end of stderr:\n{tail}", f"Run id: {plan.run_id}"])
+    )
+    replay = f"stoperator runs {plan.run_id[:8]} shows more."
+    ready = type(error)(
+        _printable(
+            redact(f"{place}: {error.message}" if place else error.message, plan.access.secrets.values())
+        ),
+        detail=_printable(detail),
+        hint=_printable(error.hint or replay),
+    )
+    ready.sqlstate = error.sqlstate
+    return ready
+
+
+def _too_many_processes(limits: Limits) -> Error:
+    return LimitExceeded(
+        f"the script passed the processes limit of {limits.processes} processes and threads",
+        hint="Start fewer at a time, or raise it: sto.set_limit('processes', ...).",
+    )
+
+
+def _scratch_is_full(limits: Limits) -> Error:
+    return LimitExceeded(
+        f"the script's files filled the scratch limit of {size(limits.scratch)}",
+        hint="Write less, or raise it: sto.set_limit('scratch', ...).",
+    )
+
+
+def _where_things_are(plan: Plan) -> str:
+    names = sorted({file.name for file in plan.files})
+    listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
+    path = ", ".join(folder for folder, _ in plan.folders)
+    return f"Besides the system's programs, the script sees only the files on its file path ({path}): {listed or 'none'}."
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _VALUE_CHARACTERS else text[:_VALUE_CHARACTERS] + "..."
+
+
+def _printable(text: str) -> str:
+    return _CONTROLS.sub(lambda found: f"\\x{ord(found[0]):02x}", text)

@@ -1,0 +1,48 @@
+"""An instance: one partition or one AMP's share, from its first row to its record."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from stoperator.engine.spool import Span
+
+
+def _nobody_waits() -> None:
+    pass
+
+
+@dataclass(slots=True, eq=False)
+class Instance:
+    number: int
+    # None for a partition, until an AMP takes it.
+    amp: int | None = None
+    key: list[str | None] | None = None
+
+    # The router appends, and the AMP takes.
+    input: deque[Span] = field(default_factory=deque)
+    input_is_complete: bool = False
+    wake: Callable[[], None] = _nobody_waits
+
+    started_at: float | None = None
+    has_ended: bool = False
+    rows_in: int = 0
+    rows_out: int = 0
+    peak_memory: int | None = None
+    exit_status: int | None = None
+    stderr: str = ""
+
+    def add_input(self, span: Span) -> None:
+        self.input.append(span)
+        self.wake()
+
+    def end_input(self) -> None:
+        self.input_is_complete = True
+        self.wake()
+
+    @property
+    def key_text(self) -> str | None:
+        if self.key is None:
+            return None
+        return ", ".join("NULL" if value is None else value for value in self.key)

@@ -1,0 +1,1 @@
+"""Launchers start a command in its folder and measure it. They hold no rule about rows or failure."""

@@ -1,0 +1,171 @@
+"""Confinement by bubblewrap: the system and the Python read-only, the run's files, and a private /tmp."""
+
+import os
+import site
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from glob import glob
+from pathlib import Path
+
+from stoperator.engine.launch import shell
+from stoperator.engine.launch.local import LocalProcess
+from stoperator.engine.plan import Plan
+from stoperator.errors import PermissionDenied
+
+_INSIDE = Path("/sto")
+_ISOLATION = [
+    "--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL", "--die-with-parent",
+    # Our shell is the first process, so when it has been reaped the kernel has killed all the others.
+    "--as-pid-1", "--hostname", "stoperator",
+]  # fmt: skip
+_SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys/devices/system/cpu"]
+# The rest of /etc is left out, since the server's account can read keys and pg_hba.conf there.
+_CONFIGURATION = [
+    "alternatives", "ld.so.cache", "localtime", "passwd", "group", "fonts", "R", "java*", "perl", "python3*",
+    "matplotlibrc", "os-release",
+]  # fmt: skip
+_NETWORK_CONFIGURATION = [
+    "resolv.conf", "hosts", "nsswitch.conf", "services", "ssl/certs", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs",
+]  # fmt: skip
+# The engine counts processes, and names the limit. This much above it, the kernel stops a fork bomb.
+_PROCESS_MARGIN = 64
+
+_known_to_work: set[str] = set()
+
+
+def why_unusable(program: str | None) -> str | None:
+    if program is None:
+        return "bubblewrap is not installed" if sys.platform == "linux" else "confinement needs Linux"
+    if program not in _known_to_work:
+        trial = [
+            program,
+            *_ISOLATION,
+            *_system_mounts(),
+            "--proc",
+            "/proc",
+            "--size",
+            "4096",
+            "--tmpfs",
+            "/tmp",
+            "true",
+        ]
+        try:
+            tried = subprocess.run(
+                trial, capture_output=True, text=True, env={"PATH": shell.SYSTEM_PATH}, cwd="/"
+            )
+        except OSError as error:
+            return f"bubblewrap cannot be run: {error}"
+        if tried.returncode:
+            return f"bubblewrap does not work here: {tried.stderr.strip()}"
+        _known_to_work.add(program)
+    return None
+
+
+class BubblewrapLauncher:
+    unconfined_reason: str | None = None
+
+    def __init__(self, program: str, hidden: Sequence[Path] = ()) -> None:
+        """`hidden` are the paths that stay out of sight even inside a folder that the script may see."""
+        self._program = program
+        self._hidden = [path.resolve() for path in hidden]
+
+    def prepare(self, plan: Plan, folder: Path) -> None:
+        shell.write_python_commands(folder)
+        self._plan = plan
+        access, scratch = plan.access, str(plan.limits.scratch)
+        self._refuse_hidden([*access.read_folders, *access.write_folders])
+        self._options = [
+            *_ISOLATION, *_system_mounts(), "--proc", "/proc", "--dev", "/dev",
+            "--size", scratch, "--tmpfs", "/dev/shm", "--size", scratch, "--tmpfs", "/tmp", "--dir", "/tmp/work",
+            *_mounts("--ro-bind", [*_python_folders(), *access.read_folders]),
+            *_mounts("--bind", access.write_folders),
+            *(["--share-net", *_mounts("--ro-bind", _in_etc(_NETWORK_CONFIGURATION))] if access.network else []),
+            *self._masks(["/usr", *_python_folders(), *access.read_folders, *access.write_folders]),
+            "--ro-bind", str(folder), str(_INSIDE), "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/tmp/work",
+        ]  # fmt: skip
+
+    def start(self, variables: Mapping[str, str]) -> LocalProcess:
+        inside = {"PATH": shell.search_path(_INSIDE, shell.SYSTEM_PATH), "HOME": "/tmp", "TMPDIR": "/tmp"}
+        if site.USER_BASE and site.USER_SITE in _python_folders():
+            inside["PYTHONUSERBASE"] = site.USER_BASE
+        settings = [
+            word for name, value in {**inside, **variables}.items() for word in ("--setenv", name, value)
+        ]
+        limits = self._plan.limits
+        command = shell.command_line(self._plan, _INSIDE, f"ulimit -u {limits.processes + _PROCESS_MARGIN};")
+        # Passed in a file, so that secrets stay out of the process list and out of bubblewrap's own environment.
+        with open(os.memfd_create("options"), "w+b") as options:
+            options.write(b"".join(os.fsencode(word) + b"\0" for word in [*self._options, *settings]))
+            options.seek(0)
+            arguments = [self._program, "--args", str(options.fileno()), *command]
+            return LocalProcess(arguments, {}, limits.memory, _scratch_is_full, pass_fds=[options.fileno()])
+
+    def _refuse_hidden(self, folders: Iterable[str]) -> None:
+        for folder in folders:
+            if any(Path(folder).resolve().is_relative_to(path) for path in self._hidden):
+                raise PermissionDenied(
+                    f"a script may not be given {folder}, which is PostgreSQL's own",
+                    hint="Take the folder out of the authorization.",
+                )
+
+    def _masks(self, mounted: Iterable[str]) -> list[str]:
+        options = []
+        for folder in mounted:
+            real = Path(folder).resolve()
+            within = {path for path in self._hidden if path.is_relative_to(real) and path.exists()}
+            for path in within:
+                if not any(parent in within for parent in path.parents):
+                    inside = str(folder / path.relative_to(real))
+                    hide = (
+                        ["--tmpfs", inside, "--remount-ro"] if path.is_dir() else ["--ro-bind", "/dev/null"]
+                    )
+                    options += [*hide, inside]
+        return options
+
+
+def _mounts(option: str, paths: Iterable[str]) -> list[str]:
+    return [word for path in paths for word in (option, path, path)]
+
+
+def _in_etc(patterns: Iterable[str]) -> list[str]:
+    return [path for pattern in patterns for path in glob(f"/etc/{pattern}") if os.path.exists(path)]
+
+
+@cache
+def _system_mounts() -> list[str]:
+    options = []
+    for path in filter(os.path.exists, _SYSTEM):
+        options += (
+            ["--symlink", os.readlink(path), path] if os.path.islink(path) else _mounts("--ro-bind", [path])
+        )
+    return options + _mounts("--ro-bind", _in_etc(_CONFIGURATION))
+
+
+@cache
+def _python_folders() -> list[str]:
+    """The interpreter's installations, and each folder that a link to it passes through."""
+    folders = {sys.prefix, sys.base_prefix, os.path.realpath(sys.base_prefix)}
+    link = sys.executable
+    while os.path.islink(link):
+        link = os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)))
+        folders.add(link)
+    if site.USER_SITE in sys.path:
+        folders.add(site.USER_SITE)
+    covered = {*folders, *_SYSTEM, "/etc/alternatives"}
+    return sorted(
+        folder
+        for folder in folders
+        if folder not in _SYSTEM and not any(str(parent) in covered for parent in Path(folder).parents)
+    )
+
+
+def _scratch_is_full(pids: list[int]) -> bool:
+    # Until the first process has a child, its root may still be the host's.
+    for folder in ("tmp", "dev/shm") if len(pids) > 1 else ():
+        with suppress(OSError):
+            if os.statvfs(f"/proc/{pids[0]}/root/{folder}").f_bavail == 0:
+                return True
+    return False

@@ -1,0 +1,23 @@
+"""Confines where it can, and says who may go without."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from stoperator.engine.launch import bubblewrap
+from stoperator.engine.launch.launcher import Launcher
+from stoperator.engine.launch.plain import PlainLauncher
+from stoperator.engine.plan import Plan
+from stoperator.errors import ConfinementUnavailable
+
+
+def host_launcher(plan: Plan, program: str | None, hidden: Sequence[Path] = ()) -> Launcher:
+    reason = bubblewrap.why_unusable(program)
+    if program and not reason:
+        return bubblewrap.BubblewrapLauncher(program, hidden)
+    if not plan.trusted:
+        raise ConfinementUnavailable(
+            f"scripts cannot be confined on the database's host: {reason}",
+            hint="Use client placement, or ask an administrator to install bubblewrap 0.8 or later, allow user "
+            "namespaces and run stoperator install. Members of pg_execute_server_program may run unconfined.",
+        )
+    return PlainLauncher(str(reason))

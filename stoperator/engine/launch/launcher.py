@@ -1,0 +1,44 @@
+"""What every launcher provides."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from stoperator.engine.plan import Plan
+
+
+class Usage(NamedTuple):
+    memory: int
+    # Processes and threads.
+    tasks: int
+    scratch_is_full: bool
+
+
+class Process(Protocol):
+    # Descriptors, which the process object closes.
+    stdin: int
+    stdout: int
+    stderr: int
+
+    def close_stdin(self) -> None: ...
+
+    def exit_status(self) -> int | None:
+        """As a shell reports it, or None while it runs. Once it has ended, nothing it started is left."""
+
+    def usage(self) -> Usage: ...
+
+    def final_memory(self) -> int:
+        """A peak that the kernel noted between our measurements, or 0."""
+
+    def close(self) -> None:
+        """Kill whatever still runs, and wait until it is gone."""
+
+
+class Launcher(Protocol):
+    # Why scripts run unconfined, or None if they are confined.
+    unconfined_reason: str | None
+
+    def prepare(self, plan: Plan, folder: Path) -> None:
+        """Called once, when the run's files are in `folder`/files. The launcher may write beside them."""
+
+    def start(self, variables: Mapping[str, str]) -> Process: ...

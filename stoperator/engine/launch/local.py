@@ -1,0 +1,119 @@
+"""A process tree on the engine's own host."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from stoperator.engine.launch.launcher import Usage
+
+_RUSAGE_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class LocalProcess:
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        environment: Mapping[str, str],
+        memory_limit: int,
+        scratch_is_full: Callable[[list[int]], bool],
+        cwd: Path | str = "/",
+        pass_fds: Sequence[int] = (),
+        clean_up: Callable[[], None] = lambda: None,
+    ) -> None:
+        pipe = subprocess.PIPE
+        # Killing bubblewrap by its pid in its first milliseconds leaves an orphan; killing its group does not.
+        self._popen = subprocess.Popen(
+            arguments, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0,
+            env=environment, cwd=cwd, pass_fds=pass_fds, start_new_session=True,
+        )  # fmt: skip
+        assert self._popen.stdin and self._popen.stdout and self._popen.stderr
+        self._pipes = (self._popen.stdin, self._popen.stdout, self._popen.stderr)
+        self.stdin, self.stdout, self.stderr = (pipe.fileno() for pipe in self._pipes)
+        self._memory_limit = memory_limit
+        self._scratch_is_full = scratch_is_full
+        self._clean_up = clean_up
+        self._largest_child = 0
+
+    def close_stdin(self) -> None:
+        self._pipes[0].close()
+
+    def exit_status(self) -> int | None:
+        if self._popen.returncode is None:
+            self._reap(os.WNOHANG)
+        return self._popen.returncode
+
+    def _reap(self, options: int) -> None:
+        pid, status, used = os.wait4(self._popen.pid, options)
+        if pid:
+            code = os.waitstatus_to_exitcode(status)
+            self._popen.returncode = code if code >= 0 else 128 - code
+            self._largest_child = used.ru_maxrss
+            self._kill_group()
+
+    def _kill_group(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._popen.pid, signal.SIGKILL)
+
+    def usage(self) -> Usage:
+        pids = descendants(self._popen.pid)
+        memory = tasks = 0
+        processes = []
+        for pid in pids:
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                memory += process.memory_info().rss
+                tasks += process.num_threads()
+                processes.append(process)
+        if memory > self._memory_limit and sys.platform == "linux":
+            # Forked workers share pages. Counting those once is slow, so it is done only when it matters.
+            memory = sum(map(_proportional_memory, processes))
+        return Usage(memory, tasks, self._scratch_is_full(pids))
+
+    def final_memory(self) -> int:
+        # A child starts out with the peak of the process that spawned it, so a lower figure says nothing.
+        ours = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return self._largest_child * _RUSAGE_UNIT if self._largest_child > ours else 0
+
+    def close(self) -> None:
+        if self._popen.returncode is None:
+            # Without confinement, a child in a session of its own would outlive the group.
+            strays = descendants(self._popen.pid)
+            self._kill_group()
+            for pid in strays:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, signal.SIGKILL)
+            self._reap(0)
+        for pipe in self._pipes:
+            pipe.close()
+        self._clean_up()
+
+
+def _proportional_memory(process: psutil.Process) -> int:
+    try:
+        return int(process.memory_full_info().pss)
+    except psutil.AccessDenied:
+        return process.memory_info().rss
+    except psutil.Error:
+        return 0
+
+
+def descendants(pid: int) -> list[int]:
+    """Parents come before their children. psutil reads every process on the host, so Linux is asked directly."""
+    if sys.platform != "linux":
+        with suppress(psutil.Error):
+            return [child.pid for child in psutil.Process(pid).children(recursive=True)]
+        return []
+    found = [pid]
+    for parent in found:
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{parent}/task"):
+                with suppress(OSError), open(f"/proc/{parent}/task/{thread}/children", "rb") as children:
+                    found.extend(map(int, children.read().split()))
+    return found[1:]

@@ -1,0 +1,27 @@
+"""The size of the machine where the engine runs."""
+
+import os
+from pathlib import Path
+
+_CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
+
+
+def cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def memory() -> int:
+    total: int = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    allowed = _CONTAINER_MEMORY.read_text().strip() if _CONTAINER_MEMORY.exists() else ""
+    return min(total, int(allowed)) if allowed.isdigit() else total
+
+
+def size(count: float) -> str:
+    """A number of bytes, in the units that PostgreSQL uses."""
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if count < 1024:
+            return f"{count:.4g} {unit}"
+        count /= 1024
+    return f"{count:.4g} TB"

@@ -1,0 +1,75 @@
+"""A run's output rows, and where each came from."""
+
+import json
+import threading
+from bisect import bisect_right
+from collections.abc import Sequence
+from pathlib import Path
+
+from stoperator.engine.spool import Budget, Span, Spool
+from stoperator.engine.wire.decoder import Rows
+
+# SQL holds a chunk in memory a few times over while it parses it.
+_CHUNK_BYTES = 1 << 20
+
+
+class Output:
+    """COPY text in the file `output`, cut into chunks of whole rows."""
+
+    def __init__(self, folder: Path, budget: Budget) -> None:
+        self._rows = Spool(folder, budget, "output")
+        # On disk too, since it grows with the number of partitions. It is read only after an error.
+        self._origins = Spool(folder, budget)
+        self._origin_cuts = [0]
+        self._changed = threading.Condition()
+        self._cuts = [0]
+        self._is_finished = False
+        self.row_count = 0
+
+    def append(self, rows: Rows, origin: str) -> None:
+        lines = rows.lines
+        numbering = [lines.start, lines.stop] if isinstance(lines, range) else {"lines": lines}
+        with self._changed:
+            self._rows.append(rows.text)
+            self._origins.append(json.dumps([origin, numbering]).encode() + b"\n")
+            self.row_count += len(lines)
+            if self._rows.size - self._cuts[-1] >= _CHUNK_BYTES:
+                self._cut()
+
+    def finish(self) -> None:
+        with self._changed:
+            if self._rows.size > self._cuts[-1]:
+                self._cut()
+            self._is_finished = True
+            self._changed.notify_all()
+
+    def _cut(self) -> None:
+        self._cuts.append(self._rows.size)
+        self._origin_cuts.append(self._origins.size)
+        self._changed.notify_all()
+
+    def wait(self, start: int, wanted: int, seconds: float) -> tuple[list[int], bool]:
+        """Waits for `wanted` bytes past `start`. Gives the ends of the chunks there, and whether they are the last."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_finished or self._cuts[-1] >= start + wanted, seconds)
+            return self._cuts[bisect_right(self._cuts, start) :], self._is_finished
+
+    def read(self, start: int, stop: int) -> bytes:
+        return self._rows.read(Span(start, stop - start))
+
+    def trace(self, start: int, row: int) -> tuple[str, int, bytes]:
+        """The instance, the line number and the text of a row of the chunk at `start`."""
+        chunk = self._cuts.index(start)
+        text = self.read(start, self._cuts[chunk + 1]).split(b"\n")[row]
+        first, last = self._origin_cuts[chunk : chunk + 2]
+        for entry in self._origins.read(Span(first, last - first)).splitlines():
+            origin, numbering = json.loads(entry)
+            lines: Sequence[int] = numbering["lines"] if isinstance(numbering, dict) else range(*numbering)
+            if row < len(lines):
+                break
+            row -= len(lines)
+        return origin, lines[row], text
+
+    def close(self) -> None:
+        self._rows.close()
+        self._origins.close()

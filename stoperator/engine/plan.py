@@ -1,0 +1,194 @@
+"""A plan, as sto._admit writes it: what the caller asked for, and what it is allowed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stoperator.engine import machine
+from stoperator.errors import EngineUnavailable, Error, LimitExceeded
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    # The type under any domains.
+    base: str
+    kind: str
+    length: int | None
+
+
+@dataclass(frozen=True)
+class Wire:
+    delimiter: str = "\t"
+    quotechar: str | None = None
+    charset: str = "utf-8"
+    dialect: str = "postgresql"
+
+    @property
+    def codec(self) -> str:
+        return {"utf-8": "utf-8", "latin": "latin-1", "utf-16": "utf-16-le"}[self.charset]
+
+
+@dataclass(frozen=True)
+class File:
+    # None for a file that is shipped with the call.
+    schema: str | None
+    name: str
+    checksum: str
+
+
+@dataclass(frozen=True)
+class Limits:
+    timeout: float
+    memory: int
+    processes: int
+    scratch: int
+    # None leaves it to the free space on the disk.
+    spool: int | None
+    line: int
+    stderr: int
+    retention: float
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a script may reach beyond the default confinement."""
+
+    network: bool = False
+    read_folders: tuple[str, ...] = ()
+    write_folders: tuple[str, ...] = ()
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A run of one instance. The planner keeps a partition's rows; the engine keeps an AMP's."""
+
+    amp: int | None
+    # Where to leave the instance's input, files and command.
+    keep: Path | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    run_id: str
+    command: str
+    protocol: str
+    distribution: str
+    keys: list[str]
+    amps: int
+    skips_failures: bool
+    wire: Wire
+    input: list[Column]
+    output: list[Column]
+    files: list[File]
+    # The file path, as (folder name, schema).
+    folders: list[tuple[str, str]]
+    limits: Limits
+    access: Access
+    # Whether the caller could run programs on this host anyway.
+    trusted: bool
+    # A limit that only the engine can check, because it depends on the machine.
+    refusal: Error | None
+    # What the run record says about the call.
+    description: dict[str, Any]
+    replay: Replay | None = None
+
+    @classmethod
+    def from_json(cls, plan: dict[str, Any]) -> Plan:
+        if plan["version"] != VERSION:
+            raise EngineUnavailable(
+                "the database and the engine are of different stoperator versions",
+                hint="Run stoperator install.",
+            )
+        request = plan["request"]
+        amps = int(request["amps"] or min(machine.cores(), plan["limits"]["amps"]))
+        granted = plan.get("authorization")
+        return cls(
+            run_id=plan["run_id"],
+            command=request["command"],
+            protocol=request["protocol"],
+            distribution=request["distribution"],
+            keys=request["keys"],
+            amps=amps,
+            skips_failures=request["on_error"] == "skip",
+            wire=Wire(**request["wire"]),
+            input=_columns(request["input"]),
+            output=_columns(request["output"]),
+            files=[File(**file) for file in plan["files"]],
+            folders=[(entry["folder"], entry["schema"]) for entry in plan["folders"]],
+            limits=_limits(plan, amps),
+            access=_access(granted) if granted else Access(),
+            trusted=plan["trusted"],
+            refusal=_refusal(plan),
+            description=_description(plan, amps),
+        )
+
+
+def _columns(listed: list[dict[str, Any]]) -> list[Column]:
+    return [Column(c["name"], c["type"], c["base"], c["kind"], c["length"]) for c in listed]
+
+
+def _access(granted: dict[str, Any]) -> Access:
+    return Access(
+        granted["network"],
+        tuple(granted["read_folders"]),
+        tuple(granted["write_folders"]),
+        granted["secrets"],
+    )
+
+
+def _memory_for_scripts() -> int:
+    """Half of the machine, which leaves PostgreSQL room."""
+    return machine.memory() // 2
+
+
+def _refusal(plan: dict[str, Any]) -> Error | None:
+    if (
+        plan["trusted"]
+        or plan["limits"]["memory"]
+        or (plan["request"]["memory"] or 0) <= _memory_for_scripts()
+    ):
+        return None
+    return LimitExceeded(
+        f"the call asks for more than the memory limit of {machine.size(_memory_for_scripts())}",
+        hint="Ask for less, or ask an administrator for an authorization with a higher limit.",
+    )
+
+
+def _limits(plan: dict[str, Any], amps: int) -> Limits:
+    limits, request = plan["limits"], plan["request"]
+    # Less than 512 MiB would not load pandas.
+    share = max(_memory_for_scripts() // amps, 512 << 20)
+    return Limits(
+        timeout=float(request["timeout"] or limits["timeout"]),
+        memory=int(request["memory"] or limits["memory"] or share),
+        processes=int(limits["processes"]),
+        scratch=int(limits["scratch"] or share // 2),
+        spool=limits["spool"] and int(limits["spool"]),
+        line=int(limits["line"]),
+        stderr=int(limits["stderr"]),
+        retention=float(limits["retention"]),
+    )
+
+
+def _description(plan: dict[str, Any], amps: int) -> dict[str, Any]:
+    request = plan["request"]
+    options = {name: request[name] for name in ("file_path", "auth", "timeout", "on_error", "protocol")}
+    return {
+        "role": plan["role"],
+        "backend_pid": plan["backend_pid"],
+        "command": request["command"],
+        "source": request["source"],
+        "tags": [str(tag) for tag in request["tags"]],
+        "amps": amps,
+        "files": plan["files"],
+        "options": request["options"] | request["wire"] | options,
+        "settings": request["settings"],
+    }

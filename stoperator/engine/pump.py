@@ -1,0 +1,156 @@
+"""Moves bytes to and from one process. It never blocks on one pipe, so no order of reads and writes deadlocks."""
+
+import fcntl
+import os
+import select
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from stoperator.engine import failures
+from stoperator.engine.launch.launcher import Process, Usage
+from stoperator.engine.plan import Plan
+from stoperator.engine.stderr import Transcript
+
+PIPE_BYTES = 1 << 20
+# Past 64 MiB of pipes, Linux gives tiny ones to everything that the account runs.
+_MOST_AMPS_WITH_WIDE_PIPES = 8
+_FIRST_MEASUREMENT = 0.02
+_MEASURE_EVERY = 0.1
+# A script writes 8 KiB at a time. Letting its pipe fill a little saves most of our wake-ups.
+NAP_SECONDS = 0.002
+
+
+def widen(pipe: int) -> None:
+    with suppress(OSError, AttributeError):
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+
+
+class Bell:
+    """Wakes a pump from another thread."""
+
+    def __init__(self) -> None:
+        self.heard, self._rung = os.pipe()
+        os.set_blocking(self._rung, False)
+        # Ringing a closed descriptor could write into whatever has taken its number.
+        self._lock = threading.Lock()
+        self._is_closed = False
+
+    def ring(self) -> None:
+        with self._lock, suppress(BlockingIOError):
+            if not self._is_closed:
+                os.write(self._rung, b"!")
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            os.close(self.heard)
+            os.close(self._rung)
+
+
+class Pump:
+    def __init__(
+        self, process: Process, plan: Plan, bell: Bell, next_input: Callable[[], bytes | None]
+    ) -> None:
+        """`next_input` gives b"" when there is nothing yet, and None at the end."""
+        self._process = process
+        self._limits = plan.limits
+        self._bell = bell
+        self._next_input = next_input
+        self._unwritten: memoryview | None = memoryview(b"")
+        self._readable = {process.stdout, process.stderr}
+        self._naps = plan.amps <= _MOST_AMPS_WITH_WIDE_PIPES
+        self._started = time.monotonic()
+        self._measure_at = self._started + _FIRST_MEASUREMENT
+        self._exit_wait = 0.0001
+        self.transcript = Transcript(plan.limits.stderr, plan.wire.codec, plan.access.secrets.values())
+        self.peak_memory: int | None = None
+        # Set once the process has ended and all its output has been given.
+        self.exit_status: int | None = None
+        for pipe in (process.stdin, process.stdout, process.stderr):
+            os.set_blocking(pipe, False)
+        if self._naps:
+            widen(process.stdin)
+            widen(process.stdout)
+
+    def step(self) -> bytes:
+        """Waits a moment at most, and gives what came from stdout. Raises if a limit is passed."""
+        self._write()
+        ready = self._wait()
+        if self._bell.heard in ready:
+            os.read(self._bell.heard, 4096)
+        if self._process.stderr in ready:
+            self.transcript.add(self._read(self._process.stderr))
+        output = self._read(self._process.stdout) if self._process.stdout in ready else b""
+        now = time.monotonic()
+        may_have_ended = now >= self._measure_at or not self._readable
+        if may_have_ended and (status := self._process.exit_status()) is not None:
+            return output + self._end(status)
+        if now >= self._measure_at:
+            self._measure(self._process.usage())
+            self._measure_at = now + min(now - self._started, _MEASURE_EVERY)
+        if self._naps and 0 < len(output) < PIPE_BYTES // 16 and now - self._started > _MEASURE_EVERY:
+            time.sleep(NAP_SECONDS)
+        return output
+
+    def _wait(self) -> set[int]:
+        if not self._readable:
+            # The pipes close a moment before the process can be reaped.
+            time.sleep(self._exit_wait)
+            self._exit_wait = min(self._exit_wait * 1.5, _MEASURE_EVERY / 10)
+            return set()
+        poll = select.poll()
+        for pipe in (self._bell.heard, *self._readable):
+            poll.register(pipe, select.POLLIN)
+        if self._unwritten:
+            poll.register(self._process.stdin, select.POLLOUT)
+        return {pipe for pipe, _ in poll.poll(max(self._measure_at - time.monotonic(), 0) * 1000)}
+
+    def _write(self) -> None:
+        budget = PIPE_BYTES
+        try:
+            while self._unwritten is not None:
+                if not self._unwritten:
+                    data = self._next_input()
+                    if data is None:
+                        self._close_stdin()
+                    if not data:
+                        return
+                    self._unwritten = memoryview(data)
+                if budget <= 0:
+                    return
+                written = os.write(self._process.stdin, self._unwritten)
+                self._unwritten = self._unwritten[written:]
+                budget -= written
+        except BlockingIOError:
+            pass
+        except (BrokenPipeError, ConnectionResetError):
+            # Not reading everything is the script's right. Its exit status decides.
+            self._close_stdin()
+
+    def _close_stdin(self) -> None:
+        self._unwritten = None
+        self._process.close_stdin()
+
+    def _read(self, pipe: int) -> bytes:
+        try:
+            data = os.read(pipe, PIPE_BYTES)
+        except BlockingIOError:
+            return b""
+        if not data:
+            self._readable.discard(pipe)
+        return data
+
+    def _end(self, status: int) -> bytes:
+        """One read empties a pipe. Waiting for its end would hang on a grandchild that holds it open."""
+        self.transcript.add(self._read(self._process.stderr))
+        output = self._read(self._process.stdout)
+        self.exit_status = status
+        self._measure(Usage(self._process.final_memory(), 0, False))
+        return output
+
+    def _measure(self, usage: Usage) -> None:
+        self.peak_memory = max(self.peak_memory or 0, usage.memory) or None
+        if error := failures.of_usage(usage, self._limits):
+            raise error

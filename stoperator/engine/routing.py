@@ -1,0 +1,135 @@
+"""Deals the exported rows to instances. sql/functions/32-export.sql describes their prefixes."""
+
+import json
+import re
+from typing import Protocol
+
+import numpy as np
+
+from stoperator.engine.instance import Instance
+from stoperator.engine.plan import Plan
+from stoperator.engine.wire import values
+from stoperator.engine.wire.escapes import unescape
+
+_BUCKET_DIGITS = 6
+_LONGEST_RUN = 8192
+_PARTITION_START = re.compile(rb"\n(\[[^\t]*)\t")
+
+
+class Destination(Protocol):
+    def open_instance(self, amp: int | None, key: list[str | None] | None) -> Instance: ...
+
+    def deliver(self, instance: Instance, rows: bytes, count: int) -> None: ...
+
+
+class Router:
+    """Used as it is when there is no source: each AMP has an instance, with no rows."""
+
+    def __init__(self, plan: Plan, destination: Destination) -> None:
+        self._plan = plan
+        self._destination = destination
+        self._instances: dict[int, Instance] = {}
+
+    def route(self, rows: bytes) -> None:
+        """Takes whole rows."""
+        raise NotImplementedError
+
+    def end(self) -> None:
+        if self._plan.distribution == "none" or self._plan.wire.dialect == "teradata":
+            for amp in range(self._plan.amps):
+                self._instance_of(amp)
+        for instance in self._instances.values():
+            instance.end_input()
+
+    def _instance_of(self, amp: int) -> Instance:
+        if amp not in self._instances:
+            self._instances[amp] = self._destination.open_instance(amp, None)
+        return self._instances[amp]
+
+
+class AnyRouter(Router):
+    """Deals runs of rows in turn. Their lengths depend only on the count so far, never on how the
+    rows arrive, and grow slowly enough to keep the AMPs within about 3% of each other."""
+
+    _amp = 0
+    _dealt_to_each = 0
+    _run_length = 1
+    _left_in_run = 1
+
+    def route(self, rows: bytes) -> None:
+        ends = _row_ends(rows)
+        shares: dict[int, list[tuple[int, int]]] = {}
+        row = 0
+        while row < len(ends):
+            count = min(self._left_in_run, len(ends) - row)
+            shares.setdefault(self._amp, []).append((row, row + count))
+            row += count
+            self._left_in_run -= count
+            if not self._left_in_run:
+                self._next_run()
+        view = memoryview(rows)
+        for amp, runs in shares.items():
+            text = b"".join(view[ends[first - 1] if first else 0 : ends[last - 1]] for first, last in runs)
+            self._destination.deliver(self._instance_of(amp), text, sum(last - first for first, last in runs))
+
+    def _next_run(self) -> None:
+        self._amp = (self._amp + 1) % self._plan.amps
+        if self._amp == 0:
+            self._dealt_to_each += self._run_length
+            self._run_length = min(max(self._dealt_to_each // 32, 1), _LONGEST_RUN)
+        self._left_in_run = self._run_length
+
+
+class HashRouter(Router):
+    def route(self, rows: bytes) -> None:
+        ends = _row_ends(rows)
+        # Prefixes alternate with rows, so that one take both sorts the rows and drops the prefixes.
+        offsets = np.zeros(2 * len(ends) + 1, np.int64)
+        offsets[2::2] = ends
+        starts = offsets[:-1:2]
+        offsets[1::2] = starts + _BUCKET_DIGITS + 1
+        text = np.frombuffer(rows, np.uint8)
+        buckets = np.zeros(len(ends), np.int32)
+        for digit in range(1, _BUCKET_DIGITS):
+            buckets = buckets * 10 + (text[starts + digit] - ord("0"))
+        amps = (buckets % self._plan.amps).astype(np.uint16)
+        by_amp = values.take(values.strings(rows, offsets), 2 * np.argsort(amps, kind="stable") + 1)
+        data, bounds = memoryview(by_amp.buffers()[2]), values.offsets_of(by_amp)
+        first = 0
+        for amp, count in enumerate(np.bincount(amps).tolist()):
+            if count:
+                share = bytes(data[bounds[first] : bounds[first + count]])
+                self._destination.deliver(self._instance_of(amp), share, count)
+                first += count
+
+
+class PartitionRouter(Router):
+    _current: Instance | None = None
+
+    def route(self, rows: bytes) -> None:
+        # Splitting takes the newline before each key, so every piece lacks its last one.
+        continued, *pieces = _PARTITION_START.split(b"\n" + rows[:-1])
+        if continued:
+            self._extend(continued[2:])
+        for key, piece in zip(pieces[::2], pieces[1::2], strict=True):
+            self.end()
+            self._current = self._destination.open_instance(None, json.loads(unescape(key)))
+            self._extend(piece)
+
+    def _extend(self, piece: bytes) -> None:
+        assert self._current is not None
+        rows = piece.replace(b"\n\t", b"\n")
+        self._destination.deliver(self._current, rows + b"\n", len(piece) - len(rows) + 1)
+
+    def end(self) -> None:
+        if self._current is not None:
+            self._current.end_input()
+
+
+def router_for(plan: Plan, destination: Destination) -> Router:
+    routers = {"none": Router, "any": AnyRouter, "hash": HashRouter, "partition": PartitionRouter}
+    return routers[plan.distribution](plan, destination)
+
+
+def _row_ends(rows: bytes) -> np.ndarray:
+    return np.flatnonzero(np.frombuffer(rows, np.uint8) == ord("\n")) + 1

@@ -1,0 +1,191 @@
+"""One run: a plan and rows in, rows and a record out."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from stoperator.engine import failures, files, lines, records
+from stoperator.engine.amp import Amp
+from stoperator.engine.crew import Crew
+from stoperator.engine.instance import Instance
+from stoperator.engine.intake import Intake
+from stoperator.engine.launch.launcher import Launcher
+from stoperator.engine.output import Output
+from stoperator.engine.plan import Plan
+from stoperator.engine.pump import Bell
+from stoperator.engine.spool import Budget, Spool
+from stoperator.engine.wire.encoder import Encoder
+from stoperator.engine.wire.escapes import as_printed
+from stoperator.engine.wire.faults import OutputFault
+from stoperator.errors import BadValue, EngineUnavailable, Error, PartitionsSkipped, TimeLimitExceeded
+
+_PROGRESS_SECONDS = 0.25
+
+_PROTOCOLS = {"lines": lines.serve}
+
+
+class Run:
+    """Call `start`, `feed` the exported rows, then `end_input`; read `output` meanwhile or afterwards.
+
+    No method raises. Once the output is finished every process is gone, the record is written, and
+    `failure` tells whether the rows count.
+    """
+
+    def __init__(self, plan: Plan, folder: Path, journal: records.Journal) -> None:
+        self.plan = plan
+        self.failure: Error | None = None
+        self.recorder = records.Recorder(plan.description, journal)
+        self._folder = folder
+        self._budget = Budget(folder, plan.limits.spool)
+        self.output = Output(folder, self._budget)
+        self._spool = Spool(folder, self._budget)
+        self._crew = Crew(plan.amps, self._work)
+        self._intake = Intake(plan, self._spool, lambda rows: self._encoder.encode(rows), self._crew.submit)
+        self.has_all_input = False
+        self._first_skipped: Error | None = None
+        self._failing = threading.Lock()
+        self._supervisor = threading.Thread(target=self._supervise, daemon=True)
+
+    def start(self, parts: Iterable[bytes], cache: Path, choose_launcher: Callable[[], Launcher]) -> None:
+        """`parts` are those of the plan's files that `cache` lacks."""
+        with self._failing_on_error():
+            if self.plan.refusal:
+                raise self.plan.refusal
+            self._encoder = Encoder(self.plan.input, self.plan.wire)
+            self._launcher = launcher = choose_launcher()
+            reason = launcher.unconfined_reason
+            self.recorder.record.update(confined=reason is None, unconfined_reason=reason)
+            files.receive(self.plan, parts, cache)
+            files.lay_out(self.plan, cache, self._folder / "script" / "files")
+            launcher.prepare(self.plan, self._folder / "script")
+        self._supervisor.start()
+
+    def feed(self, data: bytes) -> None:
+        if not self.failure:
+            with self._failing_on_error():
+                self._intake.feed(data)
+
+    def end_input(self) -> None:
+        """Only the caller knows that the source did not fail, so until now no script has seen its input end."""
+        if not self.failure and not self.has_all_input:
+            with self._failing_on_error():
+                self._intake.end()
+                self.has_all_input = True
+                self._crew.close()
+
+    def abort(self, error: Error) -> None:
+        """Fail the run for a reason outside it, unless it has failed already, and wait until it is over."""
+        self._fail(error)
+        self._supervisor.join()
+        self._write_record(is_over=True)
+
+    def blame(self, start: int, row: int, column: int, reason: str) -> None:
+        """PostgreSQL has refused this value of the chunk at `start`."""
+        place, line, text = self.output.trace(start, row)
+        declared = self.plan.output[column]
+        fault = OutputFault(
+            BadValue,
+            line,
+            f"is not a valid {declared.type}",
+            "Print a value of that type or an empty field for NULL, or declare another type.",
+            as_printed(text.split(b"\t")[column]),
+            declared.name,
+        )
+        error = failures.of_output(fault, self.plan)
+        error.detail = failures.quoted_reason(reason, self.plan)
+        self.failure = failures.explained(error, self.plan, place)
+        self._write_record(is_over=True)
+
+    def close(self) -> None:
+        self._spool.close()
+        self.output.close()
+
+    @property
+    def warning(self) -> Error | None:
+        if self._first_skipped is None:
+            return None
+        return PartitionsSkipped(
+            f"{self.recorder.record['instances_failed']} of {self._intake.instance_count} "
+            f"{'partitions' if self.plan.distribution == 'partition' else 'AMPs'} failed and were skipped",
+            detail=f"The first was {self._first_skipped.message}\n{self._first_skipped.detail}",
+            hint=f"SELECT key, error FROM sto.instances WHERE run_id = '{self.plan.run_id}' AND state = 'failed'",
+        )
+
+    def instance_started(self, instance: Instance) -> None:
+        instance.started_at = time.time()
+
+    def instance_ended(self, instance: Instance, error: Error | None) -> None:
+        instance.has_ended = True
+        instance.input.clear()
+        if error is None:
+            was_stopped = instance.exit_status is None
+            self.recorder.add(instance, "stopped" if was_stopped else "succeeded", None)
+        else:
+            error = failures.explained(
+                error, self.plan, failures.place_of(instance, self.plan), instance.stderr
+            )
+            self.recorder.add(instance, "failed", error)
+            if self.plan.skips_failures and failures.is_skippable(error):
+                self._first_skipped = self._first_skipped or error
+            else:
+                self._stop_with(error)
+        # The log is on the same disk.
+        self._budget.spend(len(instance.stderr))
+
+    def _work(self, number: int, bell: Bell, instances: Iterator[Instance]) -> None:
+        with self._failing_on_error():
+            stopping = self._crew.stopping
+            amp = Amp(
+                number, self.plan, self._launcher, self._spool, self.output, self, stopping, bell, instances
+            )
+            _PROTOCOLS[self.plan.protocol](amp)
+
+    def _supervise(self) -> None:
+        deadline = time.monotonic() + self.plan.limits.timeout
+        self._write_record(is_over=False)
+        while not self._crew.wait(min(_PROGRESS_SECONDS, max(deadline - time.monotonic(), 0.01))):
+            if time.monotonic() >= deadline:
+                message = f"the run passed its timeout of {self.plan.limits.timeout:g} seconds"
+                self._fail(
+                    TimeLimitExceeded(message, hint="Raise timeout, or find the slow part in sto.instances.")
+                )
+            self._write_record(is_over=False)
+        self._write_record(is_over=True)
+        self.output.finish()
+
+    def _write_record(self, is_over: bool) -> None:
+        changes: records.Record = {"rows_in": self._intake.row_count, "rows_out": self.output.row_count}
+        if self.has_all_input:
+            changes["instances"] = self._intake.instance_count
+        if is_over and self.failure:
+            changes |= records.ending(self.failure)
+        elif is_over:
+            changes |= {
+                "state": "partial" if self._first_skipped else "succeeded",
+                "ended_at": records.timestamp(),
+            }
+        with self._failing_on_error():
+            self.recorder.write(**changes)
+
+    def _fail(self, error: Error) -> None:
+        self._stop_with(failures.explained(error, self.plan))
+
+    def _stop_with(self, failure: Error) -> None:
+        with self._failing:
+            self.failure = self.failure or failure
+        self._crew.stop()
+
+    @contextmanager
+    def _failing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self._fail(error)
+        except Exception as error:
+            logging.getLogger("stoperator").exception("run %s", self.plan.run_id)
+            self._fail(
+                EngineUnavailable(f"the engine failed: {error!r}", hint="stoperator doctor checks the host.")
+            )

@@ -1,0 +1,78 @@
+"""Rows wait on disk, so memory stays flat and neither PostgreSQL nor a script waits for the other."""
+
+import errno
+import os
+import shutil
+import threading
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import NamedTuple
+
+from stoperator.engine.machine import size
+from stoperator.errors import SpoolFull
+
+_DISK_CHECK_BYTES = 32 << 20
+
+
+class Span(NamedTuple):
+    start: int
+    length: int
+
+
+class Budget:
+    """The disk space of one run. With no limit set, it leaves free as much as it has taken."""
+
+    def __init__(self, folder: Path, limit: int | None) -> None:
+        self._folder = folder
+        self._limit = limit
+        self._used = 0
+        self._lock = threading.Lock()
+
+    def spend(self, count: int) -> None:
+        with self._lock:
+            before, self._used = self._used, self._used + count
+        if self._limit is not None:
+            if self._used > self._limit:
+                raise self.exceeded(size(self._limit))
+        elif (
+            before // _DISK_CHECK_BYTES != self._used // _DISK_CHECK_BYTES
+            and self._used > shutil.disk_usage(self._folder).free
+        ):
+            raise self.exceeded("half of the free disk space")
+
+    def exceeded(self, limit: str) -> SpoolFull:
+        return SpoolFull(
+            f"the run's input and output passed the spool limit of {limit}",
+            hint="Send fewer rows or columns, free some disk space, or raise it: sto.set_limit('spool', ...).",
+        )
+
+
+class Spool:
+    """An append-only file that many threads share. Without a name it vanishes with the process."""
+
+    def __init__(self, folder: Path, budget: Budget, name: str | None = None) -> None:
+        self._file = (folder / name).open("w+b", 0) if name else TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
+        self._budget = budget
+        self._lock = threading.Lock()
+        self.size = 0
+
+    def append(self, data: bytes) -> Span:
+        self._budget.spend(len(data))
+        with self._lock:
+            span = Span(self.size, len(data))
+            rest = memoryview(data)
+            try:
+                while rest:
+                    rest = rest[self._file.write(rest) :]
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise self._budget.exceeded("the free disk space") from None
+                raise
+            self.size += len(data)
+        return span
+
+    def read(self, span: Span) -> bytes:
+        return os.pread(self._file.fileno(), span.length, span.start)
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,1 @@
+"""The delimited text that scripts read and write, to and from PostgreSQL's COPY text."""

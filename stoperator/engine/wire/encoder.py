@@ -1,0 +1,81 @@
+"""COPY text to what the script reads."""
+
+from collections.abc import Callable
+
+from stoperator.engine.plan import Column, Wire
+from stoperator.engine.wire import marks
+from stoperator.engine.wire.escapes import unescape
+from stoperator.errors import CharsetError, UnsendableValue
+
+
+class Encoder:
+    def __init__(self, columns: list[Column], wire: Wire) -> None:
+        self._columns = columns
+        self._wire = wire
+        self._delimiter = wire.delimiter.encode()
+        self._quote = (wire.quotechar or "").encode()
+        if not self._fits(wire.delimiter + (wire.quotechar or "")):
+            raise CharsetError(
+                f"the delimiter or quotechar does not fit the charset {wire.charset}",
+                hint="Choose another character, or charset => 'utf-8'.",
+            )
+
+    def encode(self, rows: bytes) -> bytes:
+        """Takes whole rows."""
+        lines = self._quoted(rows) if self._quote else self._bare(rows)
+        if self._wire.charset == "utf-8" or (self._wire.charset == "latin" and lines.isascii()):
+            return lines
+        try:
+            return lines.decode().encode(self._wire.codec)
+        except UnicodeEncodeError as error:
+            character = error.object[error.start]
+            raise CharsetError(
+                f"column {self._column_with(rows, lambda value: not self._fits(value))} holds "
+                f"{character!r} (U+{ord(character):04X}), which does not fit the charset {self._wire.charset}",
+                hint="Use charset => 'utf-8' or 'utf-16'.",
+            ) from None
+
+    def _bare(self, rows: bytes) -> bytes:
+        if self._delimiter == b"\t" and b"\\" not in rows:
+            return rows
+        values = unescape(rows.translate(_MARK_ENDS))
+        for forbidden, name in (
+            (b"\n", "a line break"),
+            (b"\r", "a line break"),
+            (self._delimiter, "the delimiter"),
+        ):
+            if forbidden in values:
+                raise self._unsendable(rows, forbidden.decode(), name)
+        return values.replace(marks.FIELD_END, self._delimiter).replace(marks.ROW_END, b"\n")
+
+    def _quoted(self, rows: bytes) -> bytes:
+        values = unescape(rows.translate(_MARK_ENDS)).replace(self._quote, self._quote * 2)
+        wrapped = marks.QUOTE + (
+            values.replace(marks.FIELD_END, marks.QUOTE + self._delimiter + marks.QUOTE)
+            .replace(marks.ROW_END, marks.QUOTE + b"\n" + marks.QUOTE)
+            .removesuffix(marks.QUOTE)
+        )
+        if marks.NULL in wrapped:
+            wrapped = wrapped.replace(marks.QUOTE + marks.NULL + marks.QUOTE, b"")
+        return wrapped.replace(marks.QUOTE, self._quote)
+
+    def _unsendable(self, rows: bytes, character: str, name: str) -> UnsendableValue:
+        return UnsendableValue(
+            f"column {self._column_with(rows, lambda value: character in value)} holds {name} ({character!r}), "
+            "so the script would misread the row",
+            hint="Set quotechar => '\"' and read the input as CSV, or replace the character in the source.",
+        )
+
+    def _column_with(self, rows: bytes, is_faulty: Callable[[str], bool]) -> str:
+        return next(
+            f'"{column.name}"'
+            for row in rows.splitlines()
+            for column, field in zip(self._columns, row.split(b"\t"), strict=True)
+            if is_faulty(unescape(field).replace(marks.NULL, b"").decode())
+        )
+
+    def _fits(self, text: str) -> bool:
+        return self._wire.charset != "latin" or max(text, default="") <= "\xff"
+
+
+_MARK_ENDS = bytes.maketrans(b"\t\n", marks.FIELD_END + marks.ROW_END)

@@ -1,0 +1,91 @@
+"""Checks a block of output rows against the declared columns."""
+
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+
+from stoperator.engine.plan import Column
+from stoperator.engine.wire import values
+from stoperator.engine.wire.escapes import as_printed
+from stoperator.engine.wire.faults import OutputFault
+from stoperator.errors import BadValue
+
+
+class FieldChecker:
+    def __init__(self, columns: list[Column], dialect: str) -> None:
+        self._columns = columns
+        by_kind = defaultdict(list)
+        for index, column in enumerate(columns):
+            by_kind[column.kind].append(index)
+        self._rules = [
+            (rule, np.array(indices))
+            for kind, indices in by_kind.items()
+            if (rule := values.rule_for(kind, dialect))
+        ]
+        self._limited = np.array([index for index, column in enumerate(columns) if column.length], np.intp)
+        self._lengths = np.array([column.length for column in columns if column.length])
+
+    def field_ends(self, rows: bytes) -> np.ndarray | None:
+        """Where each field of each row ends, or None if some row has the wrong number."""
+        text = np.frombuffer(rows, np.uint8)
+        # Tab is 9 and LF is 10.
+        separators = np.flatnonzero(text - np.uint8(9) <= 1)
+        if separators.size % len(self._columns):
+            return None
+        ends = separators.reshape(-1, len(self._columns))
+        is_row_end = text[ends] == ord("\n")
+        return ends if is_row_end[:, -1].all() and np.count_nonzero(is_row_end) == len(ends) else None
+
+    def mend(self, rows: bytes, ends: np.ndarray) -> bytes:
+        """The rows as PostgreSQL takes them. A fault's line is its row in the block."""
+        if not self._rules and not self._limited.size:
+            return rows
+        # Fields alternate with their separators, so that one take rebuilds the block.
+        offsets = np.zeros(2 * ends.size + 1, np.int64)
+        offsets[1::2] = ends.ravel()
+        offsets[2::2] = offsets[1::2] + 1
+        pieces = values.strings(rows, offsets)
+        lengths = offsets[1::2] - offsets[:-1:2]
+        row_starts = np.arange(0, ends.size, len(self._columns))[:, None]
+
+        # A cast in SQL would cut over-long text in silence.
+        cells = row_starts + self._limited
+        for cell in cells[lengths[cells] > self._lengths].tolist():
+            self._check_length(rows, offsets, cell)
+
+        pool, order = [pieces], None
+        for rule, indices in self._rules:
+            cells = (row_starts + indices).ravel()
+            cells = cells[lengths[cells] > 0]
+            if not cells.size:
+                continue
+            written = values.take(pieces, 2 * cells)
+            try:
+                mended = rule(written)
+            except values.Refused as refusal:
+                raise self._fault(rows, offsets, cells[refusal.index], refusal) from None
+            if mended is not written and not mended.equals(written):
+                order = np.arange(len(pieces)) if order is None else order
+                order[2 * cells] = sum(map(len, pool)) + np.arange(len(mended))
+                pool.append(mended)
+        return rows if order is None else values.joined(values.take(pa.concat_arrays(pool), order))
+
+    def _check_length(self, rows: bytes, offsets: np.ndarray, cell: int) -> None:
+        column = self._columns[cell % len(self._columns)]
+        # As in SQL, blanks past the length are dropped.
+        length = len(_printed(rows, offsets, cell).rstrip(" "))
+        if column.length and length > column.length:
+            refusal = values.Refused(
+                f"has {length} characters, too many for {column.type}", "Declare a longer type, or text."
+            )
+            raise self._fault(rows, offsets, cell, refusal)
+
+    def _fault(self, rows: bytes, offsets: np.ndarray, cell: int, refusal: values.Refused) -> OutputFault:
+        row, column = divmod(int(cell), len(self._columns))
+        printed = _printed(rows, offsets, cell)
+        return OutputFault(BadValue, row, refusal.problem, refusal.hint, printed, self._columns[column].name)
+
+
+def _printed(rows: bytes, offsets: np.ndarray, cell: int) -> str:
+    return as_printed(rows[offsets[2 * cell] : offsets[2 * cell + 1]])

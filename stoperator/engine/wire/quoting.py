@@ -1,0 +1,80 @@
+"""Finds the fields of quoted output, a block at a time."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoperator.engine.wire import marks
+from stoperator.engine.wire.escapes import escape
+from stoperator.engine.wire.faults import OutputFault
+from stoperator.errors import MalformedLine
+
+_DELIMITER, _QUOTE, _CR, _LF = marks.DELIMITER[0], marks.QUOTE[0], ord("\r"), ord("\n")
+_UNMARK_ENDS = bytes.maketrans(marks.FIELD_END + marks.ROW_END, b"\t\n")
+
+
+def unquote(lines: bytes, delimiter: bytes, quote: bytes) -> tuple[bytes, bytes]:
+    """Gives the whole rows as COPY text, and the lines of a last row whose quote is still open."""
+
+    def restore(marked: bytes) -> bytes:
+        return marked.replace(marks.DELIMITER, delimiter).replace(marks.QUOTE, quote)
+
+    marked = lines.replace(delimiter, marks.DELIMITER).replace(quote, marks.QUOTE)
+    # It ends with LF, so index -1 serves as what precedes the first byte.
+    text = np.frombuffer(marked, np.uint8).copy()
+    quotes = np.flatnonzero(text == _QUOTE)
+    if not _is_boundary(text[quotes[::2] - 1]).all():
+        quotes = _without_strays(marked, quotes)
+    opening, closing = quotes[::2], quotes[1::2]
+
+    following = text[closing + 1]
+    trailed = closing[~_is_boundary(following)]
+    trailed = trailed[(text[trailed + 1] != _CR) | (text.take(trailed + 2, mode="clip") != _LF)]
+    if trailed.size:
+        line = marked.count(b"\n", 0, trailed[0])
+        raise OutputFault(
+            MalformedLine,
+            line,
+            "there is text after a closing quote",
+            "Double each quote inside a quoted field, as a CSV writer does.",
+            lines.split(b"\n")[line].decode(),
+        )
+
+    ends = np.flatnonzero((text == _DELIMITER) | (text == _LF))
+    ends = ends[np.searchsorted(quotes, ends) % 2 == 0]
+    row_ends = ends[text[ends] == _LF]
+    if not row_ends.size:
+        return b"", lines
+    doubled = opening[text[opening - 1] == _QUOTE]
+    text[quotes] = marks.DROPPED[0]
+    text[closing[closing == opening[: closing.size] + 1]] = marks.EMPTY[0]
+    text[doubled] = _QUOTE
+    text[row_ends[text[row_ends - 1] == _CR] - 1] = marks.DROPPED[0]
+    text[ends] = marks.FIELD_END[0]
+    text[row_ends] = marks.ROW_END[0]
+    whole = row_ends[-1] + 1
+    values = restore(text[:whole].tobytes().translate(None, marks.DROPPED))
+    return escape(values, b"\t\r\n").translate(_UNMARK_ENDS), restore(marked[whole:])
+
+
+def _is_boundary(neighbours: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    found: NDArray[np.bool_] = (neighbours == _DELIMITER) | (neighbours == _LF) | (neighbours == _QUOTE)
+    return found
+
+
+def _without_strays(marked: bytes, quotes: NDArray[np.intp]) -> NDArray[np.intp]:
+    """A quote inside an unquoted field, such as an inch mark, is data."""
+    kept: list[int] = []
+    for place in quotes.tolist():
+        if len(kept) % 2 or marked[place - 1] in (_DELIMITER, _LF) or kept[-1:] == [place - 1]:
+            kept.append(place)
+    return np.array(kept, np.intp)
+
+
+def spell_nulls(rows: bytes) -> bytes:
+    """With quoting, COPY's NULL is \\N, which leaves the empty field for the empty string."""
+    text = np.frombuffer(rows, np.uint8)
+    is_end = (text == ord("\t")) | (text == _LF)
+    nulls = np.flatnonzero(is_end & np.roll(is_end, 1))
+    if nulls.size:
+        rows = np.insert(text, nulls, marks.NULL[0]).tobytes().replace(marks.NULL, b"\\N")
+    return rows.replace(marks.EMPTY, b"")

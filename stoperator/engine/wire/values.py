@@ -1,0 +1,175 @@
+"""Rewrites the spellings that we accept and PostgreSQL does not, and refuses those it would misread.
+
+Each rule takes all of a block's non-empty values of one kind. It settles the usual spellings for all
+of them at once, and looks at them one by one only when that is not enough.
+"""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stoperator.engine.wire import marks
+from stoperator.engine.wire.escapes import BACKSLASH
+
+_NUMBER = re.compile(rb"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?")
+_YEAR_FIRST = re.compile(
+    rb"\d{4,}[-/.]\d\d?[-/.]\d|\d{8}(\D|$)|\d{4,}-[a-z]{3}|[+-]?infinity$", re.IGNORECASE
+)
+_MONTH_NAME = re.compile(rb"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
+_FULL_YEAR = re.compile(rb"(^|[ ,/]|[a-z]-)\d{4}(?![\d:])", re.IGNORECASE)
+_TERADATA_DATE = re.compile(rb"\d\d/\d\d/\d\d(?!\d)")
+_SHORT_DATE = r"(^|[^\d:./-])\d\d?[-/.]\d\d?[-/.]\d"
+_WRITE_ISO = "Print dates as YYYY-MM-DD."
+
+
+class Refused(Exception):
+    def __init__(self, problem: str, hint: str) -> None:
+        self.problem = problem
+        self.hint = hint
+        # Which of the rule's values it was.
+        self.index = 0
+
+
+Rule = Callable[[pa.Array], pa.Array]
+
+
+def rule_for(kind: str, dialect: str) -> Rule | None:
+    date = partial(_dates, _teradata_date if dialect == "teradata" else _date)
+    rules: dict[str, Rule] = {
+        "integer": _integers,
+        "number": _numbers,
+        "word": _trimmed,
+        "date": date,
+        "timestamp": date,
+        "dates": _nested_dates,
+        "bytea": partial(_each, _bytea),
+    }
+    return rules.get(kind)
+
+
+def strings(data: bytes, offsets: np.ndarray) -> pa.Array:
+    """Built from buffers, because pyarrow imports pandas as soon as it converts a Python value."""
+    return pa.Array.from_buffers(
+        pa.large_string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    )
+
+
+def take(values: pa.Array, indices: np.ndarray) -> pa.Array:
+    indices = np.ascontiguousarray(indices, np.int64)
+    return values.take(pa.Array.from_buffers(pa.int64(), len(indices), [None, pa.py_buffer(indices)]))
+
+
+def offsets_of(values: pa.Array) -> np.ndarray:
+    return np.frombuffer(values.buffers()[1], np.int64, len(values) + 1)
+
+
+def joined(values: pa.Array) -> bytes:
+    return bytes(memoryview(values.buffers()[2])[: offsets_of(values)[-1]])
+
+
+def _each(mend: Callable[[bytes], bytes], values: pa.Array) -> pa.Array:
+    written = values.view(pa.large_binary()).to_pylist()
+    mended = dict.fromkeys(written, b"")
+    for value in mended:
+        try:
+            mended[value] = value and mend(value)
+        except Refused as refusal:
+            refusal.index = written.index(value)
+            raise
+    parts = list(map(mended.__getitem__, written))
+    return strings(b"".join(parts), np.cumsum([0, *map(len, parts)], dtype=np.int64))
+
+
+def _trimmed(values: pa.Array) -> pa.Array:
+    text = joined(values)
+    if b" " in text or marks.EMPTY in text:
+        return pc.ascii_trim(values, b" " + marks.EMPTY)
+    return values
+
+
+def _numbers(values: pa.Array) -> pa.Array:
+    values = _trimmed(values)
+    return pc.replace_substring(values, "E ", "E+") if b" " in joined(values) else values
+
+
+def _integers(values: pa.Array) -> pa.Array:
+    def are_plain(candidates: pa.Array) -> bool:
+        return not joined(candidates).translate(None, b"+-0123456789")
+
+    if are_plain(values) or are_plain(values := _trimmed(values)):
+        return values
+    # Fifteen digits and ".0" are below 2^53.
+    if np.diff(offsets_of(values)).max() <= 17:
+        cut = pc.if_else(pc.ends_with(values, ".0"), pc.binary_replace_slice(values, -2, 17, ""), values)
+        if are_plain(cut) and np.diff(offsets_of(cut)).min() > 0:
+            return cut
+    return _each(_integer, values)
+
+
+def _integer(value: bytes) -> bytes:
+    if value.lstrip(b"+-").isdigit():
+        return value
+    value = value.replace(b"E ", b"E+")
+    if not _NUMBER.fullmatch(value):
+        raise Refused("is not an integer", "Print digits, or an empty field for NULL.")
+    number = Decimal(value.decode())
+    if number != number.to_integral_value():
+        raise Refused(
+            "is not a whole number", "Round it in the script, or declare the column as float8 or numeric."
+        )
+    if number.copy_abs() >= 2**53:
+        raise Refused(
+            "is an integer of 2^53 or more written as a float, so it has probably been rounded",
+            "Keep the value an integer in the script: in pandas, use the dtype 'Int64'.",
+        )
+    return b"%d" % int(number)
+
+
+def _dates(mend: Callable[[bytes], bytes], values: pa.Array) -> pa.Array:
+    values = _trimmed(values)
+    offsets, text = offsets_of(values), np.frombuffer(joined(values), np.uint8)
+    starts = offsets[:-1]
+    if (
+        np.diff(offsets).min() >= len("YYYY-MM-DD")
+        and (text[starts + 4] == ord("-")).all()
+        and (text[starts + 1] - ord("0") <= 9).all()
+        and (text[starts + 2] - ord("0") <= 9).all()
+    ):
+        return values
+    return _each(mend, values)
+
+
+def _date(value: bytes) -> bytes:
+    """PostgreSQL would read the rest by the session's DateStyle, or take a word such as "today"."""
+    if _YEAR_FIRST.match(value) or (_MONTH_NAME.search(value) and _FULL_YEAR.search(value)):
+        return value
+    if re.match(_SHORT_DATE.encode(), value) or _MONTH_NAME.search(value):
+        raise Refused("is an ambiguous date", _WRITE_ISO + " YY/MM/DD is read under dialect => 'teradata'.")
+    raise Refused("is not a date", _WRITE_ISO + " Print an empty field for NULL.")
+
+
+def _teradata_date(value: bytes) -> bytes:
+    if _TERADATA_DATE.match(value):
+        return (b"19" if value[:2] >= b"69" else b"20") + value
+    return _date(value)
+
+
+def _nested_dates(values: pa.Array) -> pa.Array:
+    """Arrays and ranges of dates."""
+    found = pc.indices_nonzero(pc.match_substring_regex(values.view(pa.large_binary()), _SHORT_DATE))
+    if len(found):
+        refusal = Refused("holds an ambiguous date", _WRITE_ISO)
+        refusal.index = found[0].as_py()
+        raise refusal
+    return values
+
+
+def _bytea(value: bytes) -> bytes:
+    prefix = BACKSLASH + b"x"
+    digits = value.strip(b" ")
+    return digits and prefix + digits.removeprefix(prefix)

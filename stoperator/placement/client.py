@@ -1,0 +1,163 @@
+"""Client placement: the engine runs in this process, and rows travel by COPY on the caller's connection."""
+
+import json
+import logging
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from psycopg import sql
+from psycopg.types.json import Jsonb
+
+from stoperator.engine import files
+from stoperator.engine.launch.choose import host_launcher
+from stoperator.engine.launch.launcher import Launcher
+from stoperator.engine.plan import Plan
+from stoperator.engine.records import Record
+from stoperator.engine.run import Run
+from stoperator.errors import Cancelled, Error, translated_errors
+from stoperator.placement.call import Call, Connection, Outcome, Progress
+from stoperator.placement.copy_out import copy_out
+from stoperator.placement.loading import blame_bad_value, load
+
+
+def local_launcher(plan: Plan) -> Launcher:
+    return host_launcher(plan, shutil.which("bwrap"))
+
+
+class ClientPlacement:
+    def __init__(
+        self,
+        connect: Callable[[], Connection] | None,
+        choose_launcher: Callable[[Plan], Launcher] = local_launcher,
+    ) -> None:
+        """Without `connect`, runs leave no record in the database."""
+        self._connect = connect
+        self._choose_launcher = choose_launcher
+
+    def run_into(
+        self,
+        connection: Connection,
+        target: str,
+        call: Call,
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> Outcome:
+        with translated_errors(), ExitStack() as stack:
+            # Tuples, whatever rows the connection's owner prefers.
+            cursor = stack.enter_context(psycopg.RawCursor(connection, row_factory=psycopg.rows.tuple_row))
+            planned, destination = _plan(cursor, target, call)
+            journal = stack.enter_context(closing(_Journal(self._connect, on_progress)))
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stoperator-")))
+            run = stack.enter_context(closing(self._start(cursor, planned, call, folder, journal)))
+            try:
+                with translated_errors(), connection.transaction():
+                    with journal.on_failure(connection.cancel_safe):
+                        _export(connection, planned, run)
+                    rows = load(cursor, planned, destination, run)
+            except BaseException as error:
+                raise _ended(cursor, planned, run, error) from None
+        return Outcome(run.plan.run_id, rows, run.recorder.record["instances_failed"])
+
+    def _start(
+        self, cursor: psycopg.RawCursor[Any], planned: Record, call: Call, folder: Path, journal: "_Journal"
+    ) -> Run:
+        admission = "SELECT sto._admit_client(sto._ticket(), $3, sto._shipped($1::text[], $2::bytea[]))"
+        rows = cursor.stream(admission, [*call.file_parameters(), Jsonb(planned["request"])])
+        lines = (line.encode() for (line,) in rows)
+        plan = replace(Plan.from_json(files.read_header(lines)), access=call.access, replay=call.replay)
+        journal.run_id = plan.run_id
+        run = Run(plan, folder, journal)
+        run.start(lines, folder / "cache", lambda: self._choose_launcher(plan))
+        # The connection is busy until the last line has been read, even if the run has failed already.
+        for _ in lines:
+            pass
+        return run
+
+
+def _plan(cursor: psycopg.RawCursor[Any], target: str, call: Call) -> tuple[Record, Record]:
+    path = sql.SQL("current_setting('search_path')")
+    if call.options.get("returns") is None:
+        returns = sql.SQL("sto._target_returns({}, {})").format(path, target)
+        call = replace(call, options={**call.options, "returns": returns})
+    query = sql.SQL("SELECT plan, sto._target(plan, {}) FROM sto._plan({}, {}) AS plan")
+    [(planned, destination)] = cursor.execute(query.format(target, path, call.arguments()), prepare=False)
+    return planned, destination
+
+
+def _export(connection: Connection, planned: Record, run: Run) -> None:
+    if planned["export"] and not run.failure:
+        statement = f"COPY ({planned['export']['query']}) TO STDOUT {planned['copy_options']}"
+        with closing(copy_out(connection, statement)) as blocks:
+            for block in blocks:
+                run.feed(block)
+                if run.failure:
+                    raise run.failure
+    run.end_input()
+
+
+def _ended(cursor: psycopg.RawCursor[Any], planned: Record, run: Run, error: BaseException) -> BaseException:
+    """Ends a run whose call has raised, and gives the error that explains it best."""
+    own_failure = run.failure
+    run.abort(
+        error if isinstance(error, Error) else Cancelled(f"the caller was stopped by {type(error).__name__}")
+    )
+    if not isinstance(error, Error):
+        return error
+    if own_failure is None and blame_bad_value(cursor, planned, run, error):
+        own_failure = run.failure
+    return own_failure or error
+
+
+class _Journal:
+    """Writes over a second connection, so that a record outlives the call's rollback."""
+
+    run_id: str
+
+    def __init__(
+        self, connect: Callable[[], Connection] | None, on_progress: Callable[[Progress], None] | None
+    ) -> None:
+        self._connect = connect
+        self._on_progress = on_progress
+        self._connection: Connection | None = None
+        self._interrupt: Callable[[], None] | None = None
+        self._interrupting = threading.Lock()
+
+    @contextmanager
+    def on_failure(self, interrupt: Callable[[], None]) -> Iterator[None]:
+        """The source may be a long way from its next row when the run fails."""
+        self._interrupt = interrupt
+        try:
+            yield
+        finally:
+            with self._interrupting:
+                self._interrupt = None
+
+    def __call__(self, record: Record, instances: list[Record]) -> None:
+        with self._interrupting, suppress(psycopg.Error):
+            if self._interrupt and record["state"] == "failed":
+                self._interrupt()
+        if self._on_progress:
+            done = record["instances_done"]
+            self._on_progress(Progress(record["rows_in"], record["rows_out"], done, record.get("instances")))
+        if self._connect is None:
+            return
+        try:
+            self._connection = self._connection or self._connect()
+            self._connection.execute(
+                "SELECT sto._write_records(sto._ticket(), %s, sto._parse_json(%s), sto._parse_json(%s))",
+                [self.run_id, json.dumps(record | {"placement": "client"}), json.dumps(instances)],
+            )
+        except (psycopg.Error, Error) as error:
+            # The rows are right all the same, so this does not fail the call.
+            logging.getLogger("stoperator").warning("run %s is not in the run log: %s", self.run_id, error)
+            self._connect = None
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()

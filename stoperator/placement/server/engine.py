@@ -1,0 +1,112 @@
+"""The resident engine: serves relays, each in a thread, and leaves when idle or when PostgreSQL stops."""
+
+import logging
+import os
+import signal
+import socket
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from stoperator.placement.server import state
+from stoperator.placement.server.backend import is_alive
+from stoperator.placement.server.relay import SUCCESS
+from stoperator.placement.server.session import Session
+
+_IDLE_SECONDS = 300
+_TICK_SECONDS = 0.25
+_SWEEP_SECONDS = 1
+_EXPIRY_SECONDS = 60
+
+
+class Engine:
+    def __init__(self, listener: socket.socket) -> None:
+        self._listener = listener
+        self._postmaster = psutil.Process(int(Path("postmaster.pid").read_text().split()[0]))
+        self._keeper = os.getppid()
+        self._sessions: dict[str, Session] = {}
+        self._opening: dict[str, threading.Lock] = {}
+        self._stopping = threading.Event()
+        self._last_expiry: dict[tuple[Path, float], float] = {}
+
+    def serve(self) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: self._stopping.set())
+        self._listener.settimeout(_TICK_SECONDS)
+        last_busy = last_sweep = 0.0
+        while not self._stopping.is_set():
+            with suppress(TimeoutError):
+                threading.Thread(target=self._answer, args=[self._listener.accept()[0]], daemon=True).start()
+                last_busy = time.monotonic()
+            now = time.monotonic()
+            if self._sessions or not last_busy:
+                last_busy = now
+            if now - last_sweep > _SWEEP_SECONDS:
+                state.sweep_abandoned_runs()
+                last_sweep = now
+            if (
+                now - last_busy > _IDLE_SECONDS
+                or os.getppid() != self._keeper
+                or not is_alive(self._postmaster)
+            ):
+                self._stopping.set()
+        self._listener.close()
+        deadline = time.monotonic() + 2
+        while self._sessions and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def _answer(self, relay: socket.socket) -> None:
+        try:
+            with relay:
+                relay.sendall(SUCCESS)
+                request, pipes, _, _ = socket.recv_fds(relay, 1024, 1)
+                if pipes:
+                    with open(pipes[0], "rb", 0) as pipe:
+                        succeeded = self._act(request.decode(), pipe.fileno(), relay)
+                    if succeeded:
+                        relay.sendall(SUCCESS)
+        except (ConnectionError, FileNotFoundError):
+            # The relay was cancelled, or its run has been cleared away.
+            pass
+        except Exception:
+            logging.exception("a relay's request failed")
+
+    def _act(self, request: str, pipe: int, relay: socket.socket) -> bool:
+        action, folder = request.split(" ")
+        session = self._session(folder)
+        actions = {
+            "feed": session.feed,
+            "wait": session.wait,
+            "stream": session.stream,
+            "abort": session.abort,
+        }
+        with session.busy:
+            return actions[action](pipe, relay)
+
+    def _session(self, folder: str) -> Session:
+        # A cancelled relay's successor may come while the run is still being opened.
+        with self._opening.setdefault(folder, threading.Lock()):
+            try:
+                if folder not in self._sessions:
+                    self._sessions[folder] = Session(Path(folder))
+                    threading.Thread(target=self._watch, args=[folder], daemon=True).start()
+                return self._sessions[folder]
+            finally:
+                self._opening.pop(folder, None)
+
+    def _watch(self, folder: str) -> None:
+        session = self._sessions[folder]
+        try:
+            session.watch(self._stopping)
+        finally:
+            del self._sessions[folder]
+        self._expire(session.log, session.run.plan.limits.retention)
+
+    def _expire(self, log: Path, retention: float) -> None:
+        now = time.monotonic()
+        if now >= self._last_expiry.get((log, retention), -_EXPIRY_SECONDS) + min(_EXPIRY_SECONDS, retention):
+            self._last_expiry[log, retention] = now
+            state.expire_runs(log, retention)
+            state.expire_cached_files()

@@ -1,0 +1,63 @@
+"""The PROGRAM of a COPY: hands its pipe to the resident engine, and exits 0 if the engine says so.
+
+    python -IS relay.py ACTION RUN_FOLDER PYTHON
+
+It runs in the data directory, twice a call, so it imports next to nothing.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import posix
+import sys
+
+STATE = "pgsql_tmp_stoperator"
+SUCCESS = b"+"
+
+
+def engine_name(python: str) -> str:
+    """An engine serves one installation, so an upgrade or another Python gets its own."""
+    identity = f"{python} {__file__} {posix.stat(__file__).st_mtime_ns}"
+    return f"{STATE}/engine-{int.from_bytes(identity.encode()) % 0xFFFFFFFB:08x}"
+
+
+def ask(engine: str, action: str, folder: str) -> bytes | None:
+    """The engine's answer, or None if no engine took the request."""
+    pipe = 1 if action == "stream" else 0
+    connection = _socket.socket(_socket.AF_UNIX)
+    try:
+        connection.connect(engine + ".socket")
+        # The greeting tells us that the engine was not just leaving.
+        if not connection.recv(1):
+            return None
+    except OSError:
+        return None
+    rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, pipe.to_bytes(4, sys.byteorder))
+    connection.sendmsg([f"{action} {folder}".encode()], [rights])
+    # PostgreSQL must see the pipe close when the engine closes it, or dies.
+    posix.close(pipe)
+    return connection.recv(1)
+
+
+def start_engine(python: str, engine: str) -> None:
+    """Returns once an engine listens, or has failed to start."""
+    import subprocess
+
+    starter = [python, "-P", "-m", "stoperator.placement.server.resident", engine]
+    subprocess.run(starter, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=False)
+
+
+def main(action: str, folder: str, python: str) -> int:
+    # A cancel comes as SIGINT. Dying of it closes the connection, which the engine notices.
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    engine = engine_name(python)
+    answer = ask(engine, action, folder)
+    for _ in range(2):
+        # Without its plan, the run was another engine's, which has died.
+        if answer is None and posix.access(f"{folder}/plan", posix.F_OK):
+            start_engine(python, engine)
+            answer = ask(engine, action, folder)
+    return 0 if answer == SUCCESS else 1
+
+
+if __name__ == "__main__":
+    posix._exit(main(*sys.argv[1:]))

@@ -1,0 +1,200 @@
+"""One run as the relays see it: feed, then stream or wait, or abort."""
+
+import json
+import os
+import select
+import shutil
+import socket
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from stoperator.engine import files
+from stoperator.engine.launch.choose import host_launcher
+from stoperator.engine.plan import Plan
+from stoperator.engine.pump import NAP_SECONDS, PIPE_BYTES, widen
+from stoperator.engine.run import Run
+from stoperator.errors import Cancelled, Error, with_sqlstate
+from stoperator.placement.server import state
+from stoperator.placement.server.backend import Backend
+
+_TICK_SECONDS = 0.05
+_CLIENT_CHECK_SECONDS = 0.5
+# Routing costs little a row, but much a block.
+_BLOCK_BYTES = 512 << 10
+# Each wait costs a relay, so it gathers several chunks if they come soon.
+_WAIT_BYTES = 4 << 20
+_WAIT_SECONDS = 0.2
+
+
+class Session:
+    def __init__(self, folder: Path) -> None:
+        """Takes over the run whose plan SQL has written into `folder`."""
+        self._folder = folder
+        self._lock = state.claim(folder)
+        try:
+            with (folder / "plan").open("rb") as lines:
+                header = files.read_header(lines)
+                self._backend = Backend(header["backend_pid"], header["client_port"])
+                self.log = Path(header["log"])
+                journal = state.RunLog(self.log / str(header["role_id"]), header["run_id"], folder)
+                # It may hold secrets.
+                (folder / "plan").unlink()
+                plan = Plan.from_json(header)
+                self.run = Run(plan, folder.absolute(), journal)
+                hidden = _hidden_paths(header["hidden"])
+                self.run.start(
+                    lines, state.FILE_CACHE, lambda: host_launcher(plan, header["bubblewrap"], hidden)
+                )
+        except BaseException:
+            os.close(self._lock)
+            raise
+        self._handed_out = 0
+        # Held while a relay is served, so that the run is not closed under it.
+        self.busy = threading.Lock()
+
+    def feed(self, pipe: int, relay: socket.socket) -> bool:
+        widen(pipe)
+        block = bytearray()
+        due = time.monotonic() + _TICK_SECONDS
+        total = 0
+        while not self.run.failure:
+            ready = _poll({pipe: select.POLLIN, relay.fileno(): select.POLLIN}, _TICK_SECONDS)
+            if relay.fileno() in ready:
+                return False
+            data = os.read(pipe, PIPE_BYTES) if ready else b""
+            block += data
+            total += len(data)
+            is_over = bool(ready) and not data
+            if block and (is_over or len(block) >= _BLOCK_BYTES or time.monotonic() >= due):
+                self.run.feed(bytes(block))
+                block.clear()
+                due = time.monotonic() + _TICK_SECONDS
+            if is_over:
+                return not self.run.failure
+            if len(data) < PIPE_BYTES // 4 and total > PIPE_BYTES // 16:
+                time.sleep(NAP_SECONDS)
+        # The source may be a long way from its next row. The backend is inside this COPY until we
+        # answer, so the cancel cannot hit another statement, and SQL reports our failure in its place.
+        if not _poll({relay.fileno(): select.POLLIN}, 0):
+            self._backend.cancel()
+        return False
+
+    def wait(self, pipe: int, relay: socket.socket) -> bool:
+        self.run.end_input()
+        while not _poll({relay.fileno(): select.POLLIN}, 0):
+            cuts, done = self.run.output.wait(self._handed_out, _WAIT_BYTES, _WAIT_SECONDS)
+            if self.run.failure:
+                break
+            if cuts or done:
+                self._handed_out = max(cuts, default=self._handed_out)
+                self._reply(cuts, done)
+                return True
+        return False
+
+    def stream(self, pipe: int, relay: socket.socket) -> bool:
+        self.run.end_input()
+        widen(pipe)
+        os.set_blocking(pipe, False)
+        done = False
+        while not done:
+            cuts, done = self.run.output.wait(self._handed_out, 1, _TICK_SECONDS)
+            # With no events asked for, the pipe reports only that PostgreSQL has stopped reading.
+            if self.run.failure or _poll({pipe: 0, relay.fileno(): select.POLLIN}, 0):
+                return False
+            for cut in cuts:
+                start, self._handed_out = self._handed_out, cut
+                if self.run.failure or not _write_all(pipe, self.run.output.read(start, cut), relay):
+                    return False
+        self._reply([], done)
+        return True
+
+    def abort(self, pipe: int, relay: socket.socket) -> bool:
+        with open(pipe, closefd=False) as sent:
+            message = json.loads(bytes.fromhex(sent.read()))
+        if "row" in message:
+            self.run.blame(message["start"], message["row"], message["column"], message["reason"])
+            is_ours = True
+        else:
+            # What PostgreSQL raised after our own failure is only its echo.
+            is_ours = self.run.failure is not None
+            self.run.abort(with_sqlstate(message["sqlstate"], message["message"]))
+        cuts = [cut for cut in self.run.output.wait(0, 0, 0)[0] if cut <= self._handed_out]
+        self._reply(cuts, True, self.run.failure if is_ours else None)
+        return True
+
+    def _reply(self, cuts: list[int], done: bool, failure: Error | None = None) -> None:
+        reply = {
+            "cuts": cuts,
+            "done": done,
+            "failure": _fields(failure),
+            "warning": _fields(self.run.warning),
+        }
+        state.write_json(
+            self._folder / "reply", reply | {"skipped": self.run.recorder.record["instances_failed"]}
+        )
+
+    def watch(self, stopping: threading.Event) -> None:
+        """Returns when the run is over and gone: the caller has removed its folder, or cannot any more."""
+        check_client_at = time.monotonic() + _CLIENT_CHECK_SECONDS
+        while True:
+            stopping.wait(_TICK_SECONDS)
+            # In this order, because a backend may finish the run and exit between the two.
+            is_alive = self._backend.is_alive()
+            if not self._folder.exists():
+                if self.run.recorder.record["state"] == "running":
+                    self.run.abort(Cancelled("the caller gave up the run"))
+                break
+            if not is_alive or stopping.is_set():
+                self.run.abort(Cancelled("the session ended") if not is_alive else state.ENGINE_STOPPED)
+                break
+            if time.monotonic() >= check_client_at and not self.run.failure:
+                if self._backend.has_lost_its_client():
+                    self.run.abort(Cancelled("the client went away"))
+                check_client_at = time.monotonic() + _CLIENT_CHECK_SECONDS
+        with self.busy:
+            self.run.close()
+            shutil.rmtree(self._folder, ignore_errors=True)
+            os.close(self._lock)
+
+
+def _hidden_paths(settings: list[str]) -> list[Path]:
+    """Everything of PostgreSQL's: its data wherever it lies, its configuration, log and sockets."""
+    *socket_folders, config_file, hba_file, log_folder = (Path(path.strip(' "')) for path in settings)
+    sockets = [path for folder in socket_folders for path in folder.glob(".s.PGSQL.*")]
+    data = [Path(), Path("pg_wal"), *Path("pg_tblspc").glob("*")]
+    return [*data, config_file, hba_file, log_folder, *sockets]
+
+
+def _fields(error: Error | None) -> dict[str, Any] | None:
+    if error is None:
+        return None
+    return {
+        "sqlstate": error.sqlstate,
+        "message": error.message,
+        "detail": error.detail or "",
+        "hint": error.hint or "",
+    }
+
+
+def _poll(events: dict[int, int], seconds: float) -> set[int]:
+    poll = select.poll()
+    for descriptor, mask in events.items():
+        poll.register(descriptor, mask)
+    return {descriptor for descriptor, _ in poll.poll(seconds * 1000)}
+
+
+def _write_all(pipe: int, data: bytes, relay: socket.socket) -> bool:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(pipe, rest) :]
+        except BlockingIOError:
+            # PostgreSQL reads 64 KiB at a time, and waking for each would cost more than the writing.
+            time.sleep(NAP_SECONDS)
+            if relay.fileno() in _poll({pipe: select.POLLOUT, relay.fileno(): select.POLLIN}, 60):
+                return False
+        except BrokenPipeError:
+            return False
+    return True
