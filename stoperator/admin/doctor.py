@@ -61,9 +61,9 @@ def require_reachable_python(connection: Connection, installation: Installation)
         f"the server's account ({account}) cannot run this version of stoperator with {installation.python}",
         detail="That Python has another version." if re.fullmatch("[0-9a-f]{64}", output) else output,
         hint="On the database host, install stoperator where that account can read it and its interpreter"
-        " (say, a virtual environment in /opt/stoperator made from the system's Python), then run"
-        " `stoperator install --python /opt/stoperator/bin/python`. If the host is out of reach, use"
-        " `stoperator install --client-only`.",
+        " (say, a virtual environment in /opt/stoperator made from the system's Python). Then use that copy,"
+        " or on your own server run `stoperator install --python /opt/stoperator/bin/python`."
+        " If the host is out of reach, use `stoperator install --client-only`.",
     )
 
 

@@ -1,9 +1,12 @@
 import signal
 import subprocess
+import sys
 
 import psutil
 from psycopg.conninfo import conninfo_to_dict
-from support import STOPERATOR, wait_until
+from support import STOPERATOR, run, wait_until
+
+from stoperator.admin.schema import lock_schema
 
 
 def test_arguments_input_and_exit_status_pass_through(cli, role_url):
@@ -38,3 +41,20 @@ def test_errors_are_plain_and_cannot_steer_the_terminal(stoperator):
     assert result.returncode == 1
     assert result.stderr.startswith("Error: the database URL is malformed\n")
     assert "[red]\\x1b[2J" in result.stderr
+
+
+def test_ctrl_c_ends_our_own_commands_quietly(database_url, db):
+    with db.transaction():
+        lock_schema(db)
+        command = [STOPERATOR, "install", "--url", database_url]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as waiting:
+            wait_until(lambda: db.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount)
+            waiting.send_signal(signal.SIGINT)
+            assert (waiting.communicate()[1].strip(), waiting.returncode) == ("", 130)
+
+
+def test_help_loads_no_heavy_library():
+    imports = run(sys.executable, "-X", "importtime", "-m", "stoperator", "--help", check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "typer" in loaded
+    assert loaded.isdisjoint({"duckdb", "numpy", "pandas", "psycopg", "pyarrow", "rattler", "sqlalchemy"})
