@@ -31,7 +31,9 @@ LISTING = """(
 )"""
 CONTENT = """
     SELECT content FROM sto.files
-    WHERE lower(identifier) = lower(%s) AND schema = coalesce(%s, (sto.file_schemas())[1])
+    WHERE lower(identifier) = lower(%s) AND schema = (
+        SELECT schema FROM sto._path_schemas(coalesce(quote_ident(%s), sto.file_path()), sto._current_role())
+        LIMIT 1)
 """
 
 

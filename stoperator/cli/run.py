@@ -56,7 +56,7 @@ def run(
     file_path: Annotated[str | None, _option("SCHEMAS", "Where installed files are looked for.")] = None,
     environment: Annotated[str | None, _option("NAME", "The Python environment to run in.")] = None,
     on_error: Annotated[str | None, _option("fail|skip", "What a failed partition does to the run.")] = None,
-    start: Annotated[str | None, _option("MODE", "How script processes are started.")] = None,
+    start: Annotated[str | None, _option("auto|cold", "cold starts a new process for each instance.")] = None,
     tags: Annotated[list[str] | None, _option("TAG,...", "Labels for the run record. Repeatable.")] = None,
     placement: Annotated[str, _option("server|client", "Where scripts run. Default: server.")] = "server",
     input_delimiter: Annotated[str | None, _option("CHAR", "Between the input file's fields.")] = None,
@@ -137,6 +137,9 @@ def run(
             upload(connection, sql.SQL(INPUT_TABLE), rows, temporary=True)
         with progress_bar(command) as on_progress:
             outcome = runner.run_into(connection, RESULT_TABLE if into is None else into, call, on_progress)
+        # In server placement PostgreSQL has given this warning.
+        if outcome.skipped_instances and placement != "server":
+            warn(f"{outcome.skipped_instances} failed partition(s) were skipped. Run id: {outcome.run_id}")
         if into is None:
             print_rows(connection, RESULT_TABLE, format or Format.table)
         else:
