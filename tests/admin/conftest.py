@@ -57,7 +57,7 @@ def public_python():
     if is_public(dependencies):
         (packages / "dependencies.pth").write_text(dependencies)
     else:
-        skipped = shutil.ignore_patterns("*.pth", "mypy*", "scipy*", "sklearn", "tests")
+        skipped = shutil.ignore_patterns("*.pth", "stoperator", "mypy*", "scipy*", "sklearn", "tests")
         shutil.copytree(dependencies, packages, ignore=skipped, dirs_exist_ok=True)
     shutil.copytree(ROOT / "stoperator", packages / "stoperator")
     shutil.copytree(ROOT / "sql", packages / "stoperator" / "sql")

@@ -87,3 +87,9 @@ def test_a_container_that_shares_the_home_shares_the_server(server):
     pid = server.postmaster().pid
     assert run(*container, STOPERATOR, "psql", "-XAtc", "SELECT 1").stdout == "1\n"
     assert server.postmaster().pid == pid
+
+
+def test_roots_default_home_is_then_one_that_the_other_account_can_reach(scratch, no_user_namespaces):
+    ask = "from stoperator.admin.home import home; print(home())"
+    result = run(sys.executable, "-c", ask, env={"STOPERATOR_HOME": "", "XDG_DATA_HOME": scratch})
+    assert result.stdout == "/var/lib/stoperator\n"
