@@ -13,7 +13,7 @@ ONE_ROW = "SELECT * FROM sto.script('SELECT 5', 'cat', returns => 'n int') AS t(
 def test_an_ordinary_user_has_a_server_that_others_cannot_reach(own, public_python, nobody, stoperator):
     own.home.mkdir(mode=0o755)
     os.chown(own.home, nobody["user"], nobody["group"])
-    command = [public_python, "-m", "stoperator"]
+    command = [public_python, "-I", "-m", "stoperator"]
     run(*command, "server", "start", **nobody, env={"HOME": own.home}, check=True)
     assert own.postmaster().username() == "nobody"
     assert "the script was confined" in run(*command, "doctor", **nobody, env={"HOME": own.home}).stdout
