@@ -38,6 +38,7 @@ def test_root_without_user_namespaces_hands_its_cluster_to_another_account(
     result = run(
         *like_a_container,
         public_python,
+        "-I",
         "-m",
         "stoperator",
         "psql",
