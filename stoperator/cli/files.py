@@ -97,7 +97,7 @@ def show(context: typer.Context, identifier: Identifier, schema: Schema = None, 
     rows = _fetch(url or context.obj, CONTENT, [identifier, schema])
     if not rows:
         raise UndefinedFile(
-            f'file "{identifier}" is not installed',
+            f"no file {identifier!r} is installed in that schema",
             hint="`stoperator files` lists identifiers and schemas. Name another schema with --schema.",
         )
     write(rows[0])

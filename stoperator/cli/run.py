@@ -27,7 +27,7 @@ def run(
         Path | None, _option("FILE", "Or a CSV, TSV, JSON Lines or Parquet file; - is stdin.")
     ] = None,
     returns: Annotated[
-        str | None, _option("COLUMNS", "Such as 'word text, n int'; * is the source's.")
+        str | None, _option("COLUMNS", "Such as 'word text, n int'. Default: *, the source's.")
     ] = None,
     file: Annotated[
         list[Path] | None, _option("FILE", "Ship a script for this run. Repeatable.", "--file")

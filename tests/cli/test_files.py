@@ -20,7 +20,7 @@ def test_a_file_is_installed_listed_replaced_shown_and_removed(cli, tmp_path):
     for command in ("remove", "show"):
         result = cli("files", command, "fit")
         assert (result.returncode, result.stdout) == (1, "")
-        assert '"fit"' in result.stderr
+        assert "no file 'fit' is installed" in result.stderr
 
 
 def test_schema_identifier_and_a_url_before_the_command(cli, db, database_url, tmp_path):

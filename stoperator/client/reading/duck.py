@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -23,10 +24,17 @@ CONFIG = {
 }
 
 
-def connect(scratch: str) -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect(config={**CONFIG, "temp_directory": scratch})
-    database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-    return database
+@contextmanager
+def connect(scratch: str) -> Iterator[duckdb.DuckDBPyConnection]:
+    with duckdb.connect(config={**CONFIG, "temp_directory": scratch}) as database:
+        try:
+            database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            yield database
+        except RuntimeError as error:
+            # DuckDB swallows Ctrl-C, and only this text tells of it.
+            if str(error) == "Query interrupted":
+                raise KeyboardInterrupt from None
+            raise
 
 
 def copy_text(head: Iterable[str], rest: TextIO, path: Path) -> int:
