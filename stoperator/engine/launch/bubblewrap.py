@@ -15,7 +15,6 @@ from stoperator.engine.launch.local import LocalProcess
 from stoperator.engine.plan import Plan
 from stoperator.errors import PermissionDenied
 
-_INSIDE = Path("/sto")
 _ISOLATION = [
     "--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL", "--die-with-parent",
     # Our shell is the first process, so when it has been reaped the kernel has killed all the others.
@@ -30,8 +29,6 @@ _CONFIGURATION = [
 _NETWORK_CONFIGURATION = [
     "resolv.conf", "hosts", "nsswitch.conf", "services", "ssl/certs", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs",
 ]  # fmt: skip
-# The engine counts processes, and names the limit. This much above it, the kernel stops a fork bomb.
-_PROCESS_MARGIN = 64
 
 _known_to_work: set[str] = set()
 
@@ -84,18 +81,20 @@ class BubblewrapLauncher:
             *_mounts("--bind", access.write_folders),
             *(["--share-net", *_mounts("--ro-bind", _in_etc(_NETWORK_CONFIGURATION))] if access.network else []),
             *self._masks(["/usr", *_python_folders(), *access.read_folders, *access.write_folders]),
-            "--ro-bind", str(folder), str(_INSIDE), "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/tmp/work",
+            "--ro-bind", str(folder), str(shell.INSIDE), "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/tmp/work",
         ]  # fmt: skip
 
     def start(self, variables: Mapping[str, str]) -> LocalProcess:
-        inside = {"PATH": shell.search_path(_INSIDE, shell.SYSTEM_PATH), "HOME": "/tmp", "TMPDIR": "/tmp"}
+        inside = shell.confined_variables(shell.search_path(shell.INSIDE, shell.SYSTEM_PATH))
         if site.USER_BASE and site.USER_SITE in _python_folders():
             inside["PYTHONUSERBASE"] = site.USER_BASE
         settings = [
             word for name, value in {**inside, **variables}.items() for word in ("--setenv", name, value)
         ]
         limits = self._plan.limits
-        command = shell.command_line(self._plan, _INSIDE, f"ulimit -u {limits.processes + _PROCESS_MARGIN};")
+        command = shell.command_line(
+            self._plan, shell.INSIDE, f"ulimit -u {limits.processes + shell.PROCESS_MARGIN};"
+        )
         # Passed in a file, so that secrets stay out of the process list and out of bubblewrap's own environment.
         with open(os.memfd_create("options"), "w+b") as options:
             options.write(b"".join(os.fsencode(word) + b"\0" for word in [*self._options, *settings]))

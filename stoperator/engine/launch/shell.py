@@ -1,4 +1,4 @@
-"""The shell and the Python that a command runs under, for launchers on the engine's own host."""
+"""The shell and the Python that a command runs under."""
 
 import shlex
 import sys
@@ -7,13 +7,17 @@ from pathlib import Path
 from stoperator.engine.plan import Plan
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
+# Where a confined script finds the launcher's folder.
+INSIDE = Path("/sto")
+# The engine counts processes, and names the limit. This much above it, the kernel stops a fork bomb.
+PROCESS_MARGIN = 64
 
 
-def write_python_commands(folder: Path) -> None:
+def write_python_commands(folder: Path, python_word: str = shlex.quote(sys.executable)) -> None:
     """A script, because a link to a virtual environment's Python would start the Python beneath it."""
     (folder / "bin").mkdir()
     python = folder / "bin" / "python"
-    python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+    python.write_text(f'#!/bin/sh\nexec {python_word} "$@"\n')
     python.chmod(0o755)
     for alias in ("python3", "tdpython3"):
         python.with_name(alias).symlink_to("python")
@@ -21,6 +25,10 @@ def write_python_commands(folder: Path) -> None:
 
 def search_path(folder: Path, rest: str) -> str:
     return f"{folder / 'bin'}:{rest}:{Path(sys.executable).parent}"
+
+
+def confined_variables(path: str) -> dict[str, str]:
+    return {"PATH": path, "HOME": "/tmp", "TMPDIR": "/tmp"}
 
 
 def command_line(plan: Plan, folder: Path, setup: str = "") -> list[str]:
