@@ -2,6 +2,10 @@
 ARG BASE=python:3.12-slim-bookworm
 FROM ${BASE}
 
+RUN python3 -m venv /opt/python \
+    && /opt/python/bin/pip install --no-cache-dir cloudpickle pandas pyarrow scikit-learn
+ENV PATH=/opt/python/bin:$PATH
+
 ARG WITH_R=false
 RUN if [ "$WITH_R" = true ]; then \
         apt-get update \
@@ -9,11 +13,6 @@ RUN if [ "$WITH_R" = true ]; then \
         && rm -rf /var/lib/apt/lists/*; \
     fi
 
-RUN python3 -m venv /opt/python \
-    && /opt/python/bin/pip install --no-cache-dir pandas scikit-learn \
-    && ln -s python /opt/python/bin/tdpython3
-ENV PATH=/opt/python/bin:$PATH LANG=C.UTF-8
-
 RUN useradd --create-home --uid 1000 sto
-USER 1000
+USER 1000:1000
 WORKDIR /home/sto

@@ -81,7 +81,8 @@ class BubblewrapLauncher:
             *_mounts("--bind", access.write_folders),
             *(["--share-net", *_mounts("--ro-bind", _in_etc(_NETWORK_CONFIGURATION))] if access.network else []),
             *self._masks(["/usr", *_python_folders(), *access.read_folders, *access.write_folders]),
-            "--ro-bind", str(folder), str(shell.INSIDE), "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/tmp/work",
+            "--ro-bind", str(folder), str(shell.INSIDE), "--remount-ro", "/dev", "--remount-ro", "/",
+            "--chdir", "/tmp/work",
         ]  # fmt: skip
 
     def start(self, variables: Mapping[str, str]) -> LocalProcess:

@@ -1,0 +1,96 @@
+"""The launcher: a run's files, variables and limits, as a container takes them."""
+
+import mmap
+import os
+import shlex
+import tarfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from stoperator.engine.launch import shell
+from stoperator.engine.launch.docker.api import docker_errors
+from stoperator.engine.launch.docker.container import Shape
+from stoperator.engine.launch.docker.pool import Pool
+from stoperator.engine.launch.docker.process import ContainerProcess, Leftovers
+from stoperator.engine.plan import Plan
+from stoperator.errors import ConflictingOptions
+
+_NOBODY = "65534:65534"
+# For the keeper, the worker and the kernel's own needs. Runs with small files then share containers.
+_SPARE_MEMORY = 16 << 20
+_MEMORY_STEP = 4 << 20
+
+
+class DockerLauncher:
+    unconfined_reason: str | None = None
+
+    def __init__(self, pool: Pool, image: str, leftovers: Leftovers | None = None) -> None:
+        self._pool = pool
+        self._image = image
+        self._leftovers = leftovers
+
+    def prepare(self, plan: Plan, folder: Path) -> None:
+        if plan.access.read_folders or plan.access.write_folders:
+            raise ConflictingOptions(
+                "the sandbox mounts no folders", hint="Ship the files with the call, or run it locally."
+            )
+        with docker_errors(f"the sandbox's image {self._image} cannot be used", "Set the sandbox up again."):
+            image = self._pool.api.inspect_image(self._image)
+        settings = image["Config"] or {}
+        user = settings.get("User") or "root"
+        path = dict(item.partition("=")[::2] for item in settings.get("Env") or []).get(
+            "PATH", shell.SYSTEM_PATH
+        )
+        shell.write_python_commands(folder, _first_python_on(path))
+        self._plan = plan
+        self._variables = shell.confined_variables(f"{shell.INSIDE / 'bin'}:{path}")
+        self._archive = folder.with_suffix(".tar")
+        steps_for_files = _pack(folder, self._archive) // _MEMORY_STEP + 1
+        self._shape = Shape(
+            image=image["Id"],
+            user=_NOBODY if user.partition(":")[0] in ("root", "0") else user,
+            memory=plan.limits.memory + steps_for_files * _MEMORY_STEP + _SPARE_MEMORY,
+            processes=plan.limits.processes + shell.PROCESS_MARGIN,
+            scratch=plan.limits.scratch,
+            network=plan.access.network,
+        )
+
+    def start(self, variables: Mapping[str, str]) -> ContainerProcess:
+        # Sent as input, so that secrets stay out of the process list and out of `docker inspect`.
+        exports = shlex.join(f"{name}={value}" for name, value in {**self._variables, **variables}.items())
+        command = shlex.join(shell.command_line(self._plan, shell.INSIDE))
+        return ContainerProcess(
+            self._pool.take(self._shape, self._archive, self._plan.run_id),
+            f"unset HOSTNAME OLDPWD SHLVL; export {exports}; exec {command}",
+            self._plan.limits.memory,
+            self._pool.give_back,
+            self._leftovers,
+        )
+
+
+def _first_python_on(path: str) -> str:
+    return f'"$(PATH={shlex.quote(path)}; command -v python3 || command -v python || echo /usr/bin/python3)"'
+
+
+def _pack(folder: Path, archive: Path) -> int:
+    """Packs everything, readable to all and each file once. Gives the memory that it takes unpacked."""
+    first_names: dict[tuple[int, int], str] = {}
+    memory = 0
+    with tarfile.open(archive, "w") as tar:
+        for parent, folders, names in os.walk(folder, followlinks=True):
+            for path in (Path(parent, name) for name in (*folders, *names)):
+                member, found = tarfile.TarInfo(str(path.relative_to(folder))), path.stat()
+                member.mode, member.mtime = 0o555, int(found.st_mtime)
+                first_name = first_names.setdefault((found.st_dev, found.st_ino), member.name)
+                if path.is_dir():
+                    member.type, member.mode = tarfile.DIRTYPE, 0o755
+                    tar.addfile(member)
+                elif first_name != member.name:
+                    member.type, member.linkname = tarfile.LNKTYPE, first_name
+                    tar.addfile(member)
+                else:
+                    member.size = found.st_size
+                    memory += member.size + mmap.PAGESIZE
+                    with path.open("rb") as content:
+                        tar.addfile(member, content)
+    return memory

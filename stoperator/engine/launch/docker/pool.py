@@ -1,0 +1,63 @@
+"""Containers between instances. Starting one takes as long as a hundred instances of a quick script."""
+
+import atexit
+import threading
+from pathlib import Path
+
+import docker
+
+from stoperator.engine import machine
+from stoperator.engine.launch.docker.container import Container, Shape
+from stoperator.errors import Error
+
+
+class Pool:
+    def __init__(self, api: docker.APIClient, owner: str) -> None:
+        """`owner` goes into each container's label."""
+        self.api = api
+        self._owner = owner
+        self._idle: list[Container] = []
+        self._most_idle = max(machine.cores(), 8)
+        self._lock = threading.Lock()
+        # While an AMP waits for its turn, another may give a container back.
+        self._turn = threading.Semaphore(max(machine.cores(), 4))
+        atexit.register(self.close)
+
+    def take(self, shape: Shape, archive: Path, run_id: str) -> Container:
+        with self._turn:
+            while True:
+                idle = self._take_idle(shape)
+                container = idle or Container(self.api, shape, self._owner)
+                try:
+                    container.load(archive, run_id)
+                except Error:
+                    container.remove()
+                    # An idle one may have timed out, or been removed.
+                    if idle is None:
+                        raise
+                else:
+                    return container
+
+    def _take_idle(self, shape: Shape) -> Container | None:
+        with self._lock:
+            found = next((container for container in reversed(self._idle) if container.shape == shape), None)
+            if found:
+                self._idle.remove(found)
+            return found
+
+    def give_back(self, container: Container) -> None:
+        with self._lock:
+            self._idle.append(container)
+            oldest = self._idle.pop(0) if len(self._idle) > self._most_idle else None
+        if oldest:
+            oldest.remove()
+
+    def close(self) -> None:
+        """Remove the idle containers. The pool can still be used."""
+        with self._lock:
+            idle, self._idle = self._idle, []
+        # So that they all end at once.
+        for container in idle:
+            container.hang_up()
+        for container in idle:
+            container.remove()
