@@ -35,6 +35,12 @@ def check_count(name: str, value: int) -> None:
         raise WrongValue(f"{name} must not be negative, and is {value}", 2024)
 
 
+def check_positive(name: str, value: int) -> None:
+    check_type(name, value, Integral, "an int")
+    if value < 1:
+        raise WrongValue(f"{name} must be 1 or more, and is {value}", 2024)
+
+
 def text_list(name: str, value: Any) -> list[str]:
     """The names in an argument that takes one, several or None."""
     if value is None:

@@ -5,7 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import partial
 
-from stoperator.client import arguments, deployment, execution, files
+import pandas as pd
+import pyarrow as pa
+
+from stoperator.client import arguments, deployment, execution, files, trial_script
 from stoperator.client.arguments import Data, Flags, ScriptArguments
 from stoperator.client.checks import check_choice, check_text, text_list
 from stoperator.client.dataframe import DataFrame, Names
@@ -14,6 +17,8 @@ from stoperator.client.files import FilePath
 from stoperator.client.preview import display
 from stoperator.client.relation import Relation
 from stoperator.client.runs import Run
+from stoperator.client.sandbox import setup_sandbox_env
+from stoperator.client.trial import ROW_LIMIT
 
 _NO_RESULT = "Result is empty. Please run execute_script first."
 _BANNER = "############ STDOUT Output ############"
@@ -108,6 +113,52 @@ class Script(ScriptArguments):
         arguments.validate(self)
         self._shown_source = arguments.source_of(self)
         return execution.as_query(arguments.context_of(self), arguments.to_call(self, self._shown_source))
+
+    def test_script(
+        self,
+        supporting_files: trial_script.Files = None,
+        input_data_file: FilePath | pa.RecordBatchReader | None = None,
+        script_args: str = "",
+        exec_mode: str | None = None,
+        *,
+        data_file_delimiter: str | None = None,
+        data_file_quote_char: str = '"',
+        data_file_header: bool = True,
+        data_row_limit: int = ROW_LIMIT,
+        timeout: float | None = None,
+        show_stdin: bool = False,
+        password: str | None = None,
+        logmech: str | None = None,
+        logdata: str | None = None,
+    ) -> pd.DataFrame:
+        """Try the local script on a file, or on the first rows of `data`. It installs and changes nothing.
+
+        It runs in the sandbox once one is set up, else on this machine; `exec_mode` says 'sandbox' or 'local'.
+        Paths start at `files_local_path`. With `returns={}`, columns are proposed. The login arguments have
+        no effect.
+
+        >>> script = Script(script_name="mapper.py", files_local_path=scripts,
+        ...                 script_command="python3 mapper.py", returns="word text, n int")
+        >>> script.test_script(input_data_file="../barrier.csv").shape
+        (6, 2)
+        """
+        file = None
+        if input_data_file is not None:
+            file = trial_script.InputFile(
+                input_data_file, data_file_delimiter, data_file_quote_char, data_file_header
+            )
+        return trial_script.test(
+            self, supporting_files, file, script_args, exec_mode, data_row_limit, timeout, show_stdin
+        )
+
+    def setup_sto_env(self, docker_image_location: FilePath | None = None) -> None:
+        """Load the sandbox's image from a tar file, or build it, as `setup_sandbox_env` does.
+
+        >>> script.setup_sto_env(docker_image_location="image.tar")  # doctest: +SKIP
+        """
+        setup_sandbox_env(docker_image_location)
+
+    setup_test_env = setup_sto_env
 
     def install_file(
         self,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import docker
 import docker.errors
+from docker.types import LogConfig
 
 from stoperator.engine.launch.docker.api import docker_errors
 from stoperator.engine.launch.docker.channel import STDERR, STDOUT, Channel
@@ -137,7 +138,7 @@ def _create(api: docker.APIClient, shape: Shape, owner: str) -> str:
         # Root owns /sto, so a script can only read it.
         tmpfs={"/sto": f"{_TMPFS},mode=755,size=0", "/tmp": scratch, "/dev/shm": scratch},
         init=False,
-        log_config={"type": "none"},
+        log_config=LogConfig(type="none"),
     )
     created = api.create_container(
         shape.image,

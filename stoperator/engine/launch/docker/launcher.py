@@ -4,8 +4,10 @@ import mmap
 import os
 import shlex
 import tarfile
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from stoperator.engine.launch import shell
 from stoperator.engine.launch.docker.api import docker_errors
@@ -34,21 +36,15 @@ class DockerLauncher:
             raise ConflictingOptions(
                 "the sandbox mounts no folders", hint="Ship the files with the call, or run it locally."
             )
-        with docker_errors(f"the sandbox's image {self._image} cannot be used", "Set the sandbox up again."):
-            image = self._pool.api.inspect_image(self._image)
-        settings = image["Config"] or {}
-        user = settings.get("User") or "root"
-        path = dict(item.partition("=")[::2] for item in settings.get("Env") or []).get(
-            "PATH", shell.SYSTEM_PATH
-        )
+        image_id, user, path = _inspect(self._pool.api, self._image)
         shell.write_python_commands(folder, _first_python_on(path))
         self._plan = plan
         self._variables = shell.confined_variables(f"{shell.INSIDE / 'bin'}:{path}")
         self._archive = folder.with_suffix(".tar")
         steps_for_files = _pack(folder, self._archive) // _MEMORY_STEP + 1
         self._shape = Shape(
-            image=image["Id"],
-            user=_NOBODY if user.partition(":")[0] in ("root", "0") else user,
+            image=image_id,
+            user=user,
             memory=plan.limits.memory + steps_for_files * _MEMORY_STEP + _SPARE_MEMORY,
             processes=plan.limits.processes + shell.PROCESS_MARGIN,
             scratch=plan.limits.scratch,
@@ -66,6 +62,28 @@ class DockerLauncher:
             self._pool.give_back,
             self._leftovers,
         )
+
+
+def check_image(pool: Pool, image: str) -> None:
+    """Raises unless a container of the image starts and takes files."""
+    image_id, user, _ = _inspect(pool.api, image)
+    shape = Shape(image_id, user, _SPARE_MEMORY * 4, shell.PROCESS_MARGIN, _MEMORY_STEP, network=False)
+    with tempfile.TemporaryDirectory() as folder:
+        archive = Path(folder, "empty.tar")
+        tarfile.open(archive, "w").close()
+        pool.take(shape, archive, "").remove()
+
+
+def _inspect(api: Any, image: str) -> tuple[str, str, str]:
+    """The image's id, the user for scripts, and its PATH."""
+    hint = "Run `stoperator sandbox build`, or load or pull the image."
+    with docker_errors(f"the sandbox cannot use the image {image}", hint):
+        found = api.inspect_image(image)
+    settings = found["Config"] or {}
+    user = settings.get("User") or "root"
+    variables = dict(item.partition("=")[::2] for item in settings.get("Env") or [])
+    is_root = user.partition(":")[0] in ("root", "0")
+    return found["Id"], _NOBODY if is_root else user, variables.get("PATH", shell.SYSTEM_PATH)
 
 
 def _first_python_on(path: str) -> str:
