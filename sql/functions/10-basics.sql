@@ -38,13 +38,15 @@ DECLARE
     item text := '';
     depth int := 0;
     token text;
+    escaping text := $re$'(?:[^'\\]|\\.|'')*'$re$;
+    plain text := CASE WHEN current_setting('standard_conforming_strings')::boolean THEN $re$'(?:[^']|'')*'$re$ ELSE escaping END;
 BEGIN
     IF list IS NULL THEN
         RETURN items;
     END IF;
     FOREACH token IN ARRAY ARRAY(
         SELECT (regexp_matches(list || E'\n,',
-            $re$[eE]'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|"(?:[^"]|"")*"|\$\$(?:[^$]|\$[^$])*[$][$]$re$
+            '[eE]' || escaping || '|' || plain || $re$|"(?:[^"]|"")*"|\$\$(?:[^$]|\$[^$])*[$][$]$re$
             || $re$|--[^\n]*|/\*(?:[^*]|\*+[^*/])*\*+/|/\*|[A-Za-z_][A-Za-z0-9_$]*|.$re$, 'g'))[1])
     LOOP
         depth := depth + (token IN ('(', '['))::int - (token IN (')', ']'))::int;

@@ -104,7 +104,7 @@ BEGIN
     IF NOT keep_bytes THEN
         whole := sto._unix_text(new_name, whole);
     END IF;
-    -- Goes round again only if another session has just replaced the same file.
+    -- Goes round again only if another session has just replaced or removed the same file.
     LOOP
         IF replacing THEN
             file_owner := sto._delete_file(caller, target, new_identifier);
@@ -116,7 +116,7 @@ BEGIN
         EXIT WHEN FOUND;
         SELECT * INTO rival FROM sto._files
         WHERE schema = target AND (lower(identifier) = lower(new_identifier) OR file_name = new_name);
-        IF NOT replacing OR lower(rival.identifier) <> lower(new_identifier) THEN
+        IF FOUND AND (NOT replacing OR lower(rival.identifier) <> lower(new_identifier)) THEN
             PERFORM sto._refuse('ST101',
                 format('file %L (%s) is already installed in schema %I', rival.identifier, rival.file_name, target),
                 'Replace it under that identifier, remove it first, or choose another identifier and file name.');
@@ -131,10 +131,15 @@ DECLARE
     caller oid := sto._caller(ticket, 'sto_author');
     target text := sto._author_schema(caller, named_schema, file_path);
 BEGIN
-    IF sto._delete_file(caller, target, identifier) IS NULL THEN
-        PERFORM sto._refuse('ST102', format('no file %L is installed in schema %I', identifier, target),
-            'Give the identifier, not the file name. sto.files lists both.');
-    END IF;
+    -- Goes round again only if another session has just replaced the file.
+    WHILE sto._delete_file(caller, target, identifier) IS NULL LOOP
+        IF NOT EXISTS (
+            SELECT FROM sto._files AS file WHERE schema = target AND lower(file.identifier) = lower(_remove_file.identifier))
+        THEN
+            PERFORM sto._refuse('ST102', format('no file %L is installed in schema %I', identifier, target),
+                'Give the identifier, not the file name. sto.files lists both.');
+        END IF;
+    END LOOP;
 END $$;
 
 CREATE OR REPLACE FUNCTION sto.install_file(

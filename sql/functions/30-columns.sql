@@ -1,20 +1,29 @@
 -- The columns of a source, of `returns` and of a table.
 
+-- Whether the type is a date or a timestamp, or an array or a range of those.
+CREATE OR REPLACE FUNCTION sto._holds_dates(type_id oid) RETURNS boolean
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN type_id = ANY ('{date,timestamp,timestamptz}'::regtype[]) OR sto._holds_dates(coalesce(
+        (SELECT nullif(greatest(typbasetype, typelem), 0) FROM pg_type WHERE oid = type_id),
+        (SELECT rngsubtype FROM pg_range WHERE type_id IN (rngtypid, rngmultitypid)))) IS true;
+END $$;
+
 -- `base` is the type under any domains. `kind` tells the engine which spellings to accept.
 CREATE OR REPLACE FUNCTION sto._column(name text, type_id oid, type text) RETURNS jsonb
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
 DECLARE
     base text := type;
     entry record;
 BEGIN
     LOOP
-        SELECT typtype, typbasetype, typtypmod, typelem INTO entry FROM pg_type WHERE oid = type_id;
+        SELECT typtype, typbasetype, typtypmod, typcategory INTO entry FROM pg_type WHERE oid = type_id;
         EXIT WHEN entry.typtype <> 'd';
         type_id := entry.typbasetype;
         base := format_type(type_id, entry.typtypmod);
     END LOOP;
     RETURN jsonb_build_object(
-        'name', name, 'type', type, 'base', format_type(type_id, -1),
+        'name', name, 'type', type, 'base', format_type(type_id, -1), 'is_pseudo', entry.typtype = 'p',
         'kind', CASE
             WHEN type_id = ANY ('{int2,int4,int8}'::regtype[]) THEN 'integer'
             WHEN type_id = ANY ('{float4,float8,numeric}'::regtype[]) THEN 'number'
@@ -22,13 +31,16 @@ BEGIN
             WHEN type_id = ANY ('{timestamp,timestamptz}'::regtype[]) THEN 'timestamp'
             WHEN type_id = 'bytea'::regtype THEN 'bytea'
             WHEN type_id = ANY ('{bool,time,timetz,interval,uuid,money,oid,inet,cidr,macaddr}'::regtype[]) THEN 'word'
-            WHEN type_id = ANY ('{_date,_timestamp,_timestamptz,daterange,tsrange,tstzrange}'::regtype[])
-                OR type_id = ANY ('{datemultirange,tsmultirange,tstzmultirange}'::regtype[]) THEN 'dates'
+            WHEN entry.typcategory IN ('A', 'R') AND sto._holds_dates(type_id) THEN 'dates'
             ELSE 'text' END,
-        'length', CASE WHEN type_id = ANY ('{varchar,bpchar}'::regtype[])
-            THEN nullif(rtrim(split_part(base, '(', 2), ')'), '')::int END,
-        -- A cast to these cuts or pads in silence, where their input functions refuse.
-        'cast_truncates', type_id = ANY ('{bit,varbit,_bit,_varbit,_varchar,_bpchar}'::regtype[]));
+        'length', CASE
+            WHEN type_id = ANY ('{varchar,bpchar}'::regtype[]) THEN nullif(rtrim(split_part(base, '(', 2), ')'), '')::int
+            WHEN type_id = 'name'::regtype THEN 63 END,
+        -- A cast to these cuts or pads in silence, where their input functions do right. The engine checks
+        -- a string's length itself, but in characters, and SQL_ASCII counts bytes.
+        'cast_truncates', type_id = ANY ('{bit,varbit,_bit,_varbit,_varchar,_bpchar}'::regtype[])
+            OR (type_id = ANY ('{interval,_interval}'::regtype[]) AND base LIKE '% %')
+            OR (type_id = ANY ('{varchar,bpchar}'::regtype[]) AND getdatabaseencoding() = 'SQL_ASCII'));
 END $$;
 
 CREATE OR REPLACE FUNCTION sto._table_columns(relation oid) RETURNS jsonb
@@ -92,6 +104,10 @@ END $$;
 CREATE OR REPLACE FUNCTION sto._relation(caller_path text, name text) RETURNS regclass
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    -- From version 16, to_regclass takes these for an OID.
+    IF name ~ '^([0-9]+|-)$' THEN
+        name := quote_ident(name);
+    END IF;
     RETURN sto._evaluate(caller_path, format(
         'SELECT coalesce(pg_catalog.to_regclass(%L), pg_catalog.to_regclass(%L))::pg_catalog.oid',
         name, quote_ident(name)))::oid;
@@ -99,7 +115,7 @@ EXCEPTION WHEN invalid_name OR syntax_error OR feature_not_supported THEN
     RETURN sto._evaluate(caller_path, format('SELECT pg_catalog.to_regclass(%L)::pg_catalog.oid', quote_ident(name)))::oid;
 END $$;
 
--- Gives {query, alias, columns, is_table}.
+-- Gives {query, alias, columns}.
 CREATE OR REPLACE FUNCTION sto._source(caller_path text, source text) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -107,11 +123,11 @@ DECLARE
     relation regclass := sto._relation(caller_path, query);
     names text[];
 BEGIN
-    IF relation IS NOT NULL THEN
+    IF (SELECT relkind IN ('r', 'p', 'v', 'm', 'f', 'S') FROM pg_class WHERE oid = relation) THEN
         RETURN (
             SELECT jsonb_build_object(
                 'query', format('TABLE %s.%I', relnamespace::regnamespace, relname), 'alias', relname,
-                'columns', sto._table_columns(oid), 'is_table', relkind = 'r')
+                'columns', sto._table_columns(oid))
             FROM pg_class WHERE oid = relation);
     ELSIF query !~* $re$^((select|with|values|table)\M|[(]|--|/[*])$re$ THEN
         PERFORM sto._refuse('ST003', format('the source %L is no table, view or query', source),
@@ -125,7 +141,7 @@ BEGIN
             PERFORM sto._refuse('ST003', 'the source is not a valid query: ' || SQLERRM,
                 'Give one query that only reads. Try it alone first.');
     END;
-    RETURN jsonb_build_object('query', query, 'alias', 'source', 'is_table', false,
+    RETURN jsonb_build_object('query', query, 'alias', 'source',
         'columns', CASE WHEN names = '{}' THEN '[]' ELSE sto._query_columns(caller_path, query, names) END);
 END $$;
 
@@ -133,17 +149,17 @@ CREATE OR REPLACE FUNCTION sto._declared_column(caller_path text, item text) RET
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     parts text[] := regexp_match(item, $re$^("(?:[^"]|"")+"|[^" \t\r\n]+)[ \t\r\n]+(.+)\Z$re$);
-    name text;
+    name name;
     type_id oid;
 BEGIN
     name := (parse_ident(parts[1]))[1];
     type_id := sto._evaluate(caller_path, format('SELECT %L::pg_catalog.regtype::pg_catalog.oid', parts[2]));
-    IF type_id IS NULL OR cardinality(parse_ident(parts[1])) > 1 OR (SELECT typtype = 'p' FROM pg_type WHERE oid = type_id) THEN
+    IF type_id IS NULL OR cardinality(parse_ident(parts[1])) > 1 OR parts[2] ~ '^[0-9-]' THEN
         RAISE syntax_error USING MESSAGE = 'a column needs a name and a type';
     ELSIF parts[2] NOT LIKE '%(%' AND type_id <> ALL ('{bpchar,_bpchar,bit,_bit,interval,_interval}'::regtype[]) THEN
         RETURN sto._column(name, type_id, format_type(type_id, -1));
     END IF;
-    RETURN sto._query_columns(caller_path, 'SELECT NULL::' || parts[2], ARRAY[name])->0;
+    RETURN sto._query_columns(caller_path, 'SELECT NULL::' || parts[2], ARRAY[name::text])->0;
 EXCEPTION
     WHEN insufficient_privilege THEN RAISE;
     WHEN syntax_error_or_access_rule_violation OR data_exception OR invalid_schema_name OR feature_not_supported THEN
@@ -157,6 +173,7 @@ DECLARE
     columns jsonb := '[]';
     item text;
     repeated text;
+    vague jsonb;
 BEGIN
     FOREACH item IN ARRAY sto._split(coalesce(returns, '*'), 'returns', 'ST005') LOOP
         IF item = '*' AND source_columns IS NULL THEN
@@ -169,6 +186,11 @@ BEGIN
     IF repeated IS NOT NULL THEN
         PERFORM sto._refuse('ST005', format('the output has two columns named %I', repeated),
             'Give each column its own name, in returns or in the source.');
+    END IF;
+    vague := (SELECT col FROM jsonb_array_elements(columns) AS col WHERE (col->'is_pseudo')::boolean LIMIT 1);
+    IF vague IS NOT NULL THEN
+        PERFORM sto._refuse('ST005', format('output column %I cannot have the type %s', vague->>'name', vague->>'type'),
+            'Declare a type that a table''s column could have, such as text.');
     END IF;
     RETURN columns;
 END $$;

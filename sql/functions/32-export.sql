@@ -24,9 +24,10 @@ END $$;
 CREATE OR REPLACE FUNCTION sto._order_key(item text, OUT key text, OUT direction text)
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    tail text[] := regexp_match(item, $re$(?:[ \t\r\n]+(asc|desc))?(?:[ \t\r\n]+nulls[ \t\r\n]+(first|last))?\Z$re$, 'i');
+    pattern text := $re$(?:(?:\s+|(?<=[])"']))(asc|desc))?(?:(?:\s+|(?<=[])"']))nulls\s+(first|last))?\Z$re$;
+    tail text[] := regexp_match(item, pattern, 'i');
 BEGIN
-    key := regexp_replace(item, $re$([ \t\r\n]+(asc|desc))?([ \t\r\n]+nulls[ \t\r\n]+(first|last))?\Z$re$, '', 'i');
+    key := regexp_replace(item, pattern, '', 'i');
     direction := format('%s NULLS %s', coalesce(tail[1], 'ASC'),
         coalesce(tail[2], CASE lower(tail[1]) WHEN 'desc' THEN 'LAST' ELSE 'FIRST' END));
 END $$;
@@ -41,7 +42,7 @@ BEGIN
         format('SELECT %s AS k FROM %s WHERE false AND pg_catalog.num_nulls(%1$s) IS NULL', key, from_item)));
 EXCEPTION
     WHEN insufficient_privilege THEN RAISE;
-    WHEN syntax_error_or_access_rule_violation OR feature_not_supported THEN
+    WHEN syntax_error_or_access_rule_violation OR data_exception OR invalid_schema_name OR feature_not_supported THEN
         PERFORM sto._refuse('ST004', format('%s cannot be a key: %s', item, SQLERRM), format(
             'A key is a column, a position or an expression, of a type that PostgreSQL can %s (else cast it to text). The source has: %s.',
             CASE WHEN hashed THEN 'hash' ELSE 'sort' END, sto._column_list(source->'columns')));
@@ -98,7 +99,7 @@ BEGIN
     END LOOP;
 
     IF distribution = 'hash' THEN
-        fields := format('(pg_catalog.hash_record(ROW(%s)) & 65535) + 100000', array_to_string(keys, ', ')) || fields;
+        fields := format('sto.hashbucket(sto.hashrow(ROW(%s))) + 100000', array_to_string(keys, ', ')) || fields;
         types := 'integer'::text || types;
     ELSIF distribution = 'partition' THEN
         fields := format(
@@ -113,5 +114,6 @@ BEGIN
             (SELECT string_agg(format('%s AS f%s', field, n), ', ') FROM unnest(fields) WITH ORDINALITY AS listed(field, n)),
             array_to_string(inner_list, ', '), from_item, filter, 'ORDER BY ' || nullif(array_to_string(sort_list, ', '), '')),
         'types', types,
-        'is_ordered', sort_list <> '{}' OR NOT (source->'is_table')::boolean);
+        -- Under ANY the order decides which AMP gets a row.
+        'is_ordered', sort_list <> '{}' OR distribution <> 'hash');
 END $$;

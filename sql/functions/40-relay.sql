@@ -21,6 +21,24 @@ BEGIN
         FROM sto._installation);
 END $$;
 
+CREATE OR REPLACE FUNCTION sto._is_open(folder text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- A client-only install has no right to look.
+    IF (SELECT python IS NULL FROM sto._installation) THEN
+        RETURN false;
+    END IF;
+    RETURN (pg_stat_file(folder, true)).isdir IS true;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._refuse_lost_run(run uuid, evidence text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE USING ERRCODE = 'ST501', MESSAGE = 'the engine could not start, or was stopped in mid-run',
+        DETAIL = concat(evidence || E'\n', 'Run id: ', run),
+        HINT = 'Try again. If it fails again, stoperator doctor finds the cause.';
+END $$;
+
 -- COPY takes no parameters, and a literal would show secrets in error messages.
 CREATE OR REPLACE FUNCTION sto._drain(lines refcursor) RETURNS SETOF text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -46,6 +64,8 @@ BEGIN
     IF installation.python IS NULL THEN
         PERFORM sto._refuse('ST504', 'this database has no engine, because stoperator was installed with --client-only',
             'Run the script from Python with placement="client", or with stoperator run --placement client.');
+    ELSIF run IS NULL THEN
+        PERFORM sto._refuse('42501', 'a run needs an id', 'Call the functions in the manual.');
     END IF;
     OPEN lines SCROLL FOR SELECT * FROM sto._admit(caller, request, shipped, jsonb_build_object(
         'run_id', run, 'trusted', sto._may_run_programs(caller), 'bubblewrap', installation.bubblewrap,
@@ -61,16 +81,16 @@ BEGIN
         format('mkdir -p %s && exec cat > %1$s/plan', sto._run_folder(ticket, run)));
 END $$;
 
--- Text that the database's encoding cannot hold stays as \u escapes.
+-- Text that the database cannot hold, such as NUL, stays as \u escapes.
 CREATE OR REPLACE FUNCTION sto._parse_json(ascii text) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF getdatabaseencoding() = 'UTF8' THEN
+    IF getdatabaseencoding() = 'UTF8' AND strpos(ascii, E'\\u') = 0 THEN
         RETURN ascii;
     END IF;
     BEGIN
         RETURN ascii::jsonb;
-    EXCEPTION WHEN untranslatable_character OR feature_not_supported THEN
+    EXCEPTION WHEN untranslatable_character OR feature_not_supported OR invalid_text_representation THEN
         RETURN regexp_replace(ascii, $re$(\\\\)|(\\)(u)$re$, $re$\1\2\2\3$re$, 'g');
     END;
 END $$;
@@ -84,26 +104,35 @@ END $$;
 -- Sends the engine a message, if there is an action, and gives its latest reply.
 CREATE OR REPLACE FUNCTION sto._ask(ticket text, run uuid, action text, message jsonb DEFAULT '{}') RETURNS jsonb
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    folder text := sto._run_folder(ticket, run);
 BEGIN
-    IF action IS NOT NULL THEN
+    IF NOT sto._is_open(folder) THEN
+        PERFORM sto._refuse_lost_run(run, NULL);
+    ELSIF action IS NOT NULL THEN
         EXECUTE format('COPY (SELECT %L) TO PROGRAM %L',
-            encode(convert_to(message::text, 'UTF8'), 'hex'), sto._relay(ticket, run, sto._choice('action', action, 'wait', 'abort')));
+            encode(convert_to(message::text, 'UTF8'), 'hex'),
+            sto._relay(ticket, run, sto._choice('action', action, 'open', 'wait', 'abort')));
     END IF;
-    RETURN sto._parse_json(sto._read_file(sto._run_folder(ticket, run) || '/reply'));
+    RETURN sto._parse_json(sto._read_file(folder || '/reply'));
 END $$;
 
-CREATE OR REPLACE FUNCTION sto._read_output(ticket text, run uuid, start bigint, stop bigint) RETURNS text
+CREATE OR REPLACE FUNCTION sto._read_output(ticket text, run uuid, start bigint, stop bigint) RETURNS bytea
 LANGUAGE plpgsql STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN sto._chunk_text(pg_read_binary_file(sto._run_folder(ticket, run) || '/output', start, stop - start, false));
+    RETURN pg_read_binary_file(sto._run_folder(ticket, run) || '/output', start, stop - start, false);
 END $$;
 
--- Gives the engine's last reply. Removing the folder tells the engine that the caller is done.
+-- Gives the engine's last reply, or NULL if the run is gone. Removing the folder tells the engine that the caller is done.
 CREATE OR REPLACE FUNCTION sto._close_run(ticket text, run uuid) RETURNS jsonb
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    reply jsonb := sto._ask(ticket, run, NULL);
+    folder text := sto._run_folder(ticket, run);
+    reply jsonb;
 BEGIN
-    EXECUTE format('COPY (SELECT WHERE false) TO PROGRAM %L', 'exec rm -rf ' || sto._run_folder(ticket, run));
+    IF sto._is_open(folder) THEN
+        reply := sto._parse_json(sto._read_file(folder || '/reply'));
+        EXECUTE format('COPY (SELECT WHERE false) TO PROGRAM %L', 'exec rm -rf ' || folder);
+    END IF;
     RETURN reply;
 END $$;

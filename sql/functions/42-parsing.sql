@@ -37,10 +37,11 @@ END $$;
 
 -- The first value in a chunk that PostgreSQL refuses, as {row, column, reason}, else NULL. This is
 -- tried only after a load has failed, because COPY says where only in translated prose.
-CREATE OR REPLACE FUNCTION sto._find_bad_value(plan jsonb, chunk text) RETURNS jsonb
+CREATE OR REPLACE FUNCTION sto._find_bad_value(plan jsonb, chunk bytea) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    lines text[] := string_to_array(left(chunk, -1), E'\n');
+    -- Escaped, because the database's encoding may lack a character.
+    lines text[] := string_to_array(left(encode(chunk, 'escape'), -1), E'\n');
     -- The lines before `low` are good, and one of those up to `high` is not, unless all are.
     low int := 1;
     high int := cardinality(lines);
@@ -51,7 +52,8 @@ BEGIN
     LOOP
         BEGIN
             PERFORM sto._execute(plan->>'search_path',
-                sto._parse_query(plan, format('SELECT %L::pg_catalog.text', array_to_string(lines[low:middle], E'\n'))));
+                sto._parse_query(plan, format('SELECT %L::pg_catalog.text',
+                    sto._chunk_text(decode(array_to_string(lines[low:middle], E'\n') || E'\n', 'escape')))));
             low := middle + 1;
         EXCEPTION WHEN OTHERS THEN
             high := middle;
@@ -61,8 +63,8 @@ BEGIN
     END LOOP;
     FOR col, n IN SELECT * FROM jsonb_array_elements(plan->'request'->'output') WITH ORDINALITY WHERE low = high LOOP
         BEGIN
-            PERFORM sto._execute(plan->>'search_path', 'SELECT ' || sto._conversion(
-                format('%L::pg_catalog.text', nullif(split_part(lines[low], E'\t', n), plan->>'null')), col));
+            PERFORM sto._execute(plan->>'search_path', 'SELECT ' || sto._conversion(format('%L::pg_catalog.text',
+                nullif(convert_from(decode(split_part(lines[low], E'\t', n), 'escape'), 'UTF8'), plan->>'null')), col));
         EXCEPTION WHEN OTHERS THEN
             RETURN jsonb_build_object('row', low - 1, 'column', n - 1, 'reason', SQLERRM);
         END;
@@ -73,4 +75,4 @@ END $$;
 -- Whether a load's error can be about a value, and not about the target's own rules.
 CREATE OR REPLACE FUNCTION sto._may_be_bad_value(code text, datatype text) RETURNS boolean
 LANGUAGE sql IMMUTABLE
-RETURN left(code, 2) IN ('22', '42') OR coalesce(datatype, '') <> '';
+RETURN left(code, 2) IN ('22', '42', '3F', '54') OR coalesce(datatype, '') <> '';

@@ -1,12 +1,10 @@
 -- Server placement: a run from the caller's side.
 
-CREATE OR REPLACE FUNCTION sto._begin(plan jsonb, files sto.shipped_file[]) RETURNS uuid
+CREATE OR REPLACE FUNCTION sto._begin(plan jsonb, run uuid, files sto.shipped_file[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    run uuid := gen_random_uuid();
 BEGIN
     PERFORM sto._open_run(sto._ticket(), run, plan->'request', files);
-    RETURN run;
+    PERFORM sto._feed(plan, run);
 END $$;
 
 -- Where the chunk of output that begins at `start` ends, or NULL after the last. Waits for it.
@@ -32,7 +30,7 @@ RETURN sto._parse_query(plan, format($query$
         SELECT 0::bigint, sto._chunk_end(%L, 0)
         UNION ALL
         SELECT stop, sto._chunk_end(%1$L, stop) FROM spans WHERE stop IS NOT NULL)
-    SELECT sto._read_output(sto._ticket(), %1$L, start, stop) FROM spans $query$, run));
+    SELECT sto._chunk_text(sto._read_output(sto._ticket(), %1$L, start, stop)) FROM spans $query$, run));
 
 CREATE OR REPLACE FUNCTION sto._finish(run uuid) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -40,11 +38,40 @@ DECLARE
     reply jsonb := sto._close_run(sto._ticket(), run);
     warning jsonb := reply->'warning';
 BEGIN
+    IF reply IS NULL THEN
+        PERFORM sto._refuse_lost_run(run, NULL);
+    END IF;
     PERFORM set_config('sto.last_run', run::text, false), set_config('sto.last_skipped', reply->>'skipped', false);
     IF warning <> 'null' THEN
         RAISE WARNING USING ERRCODE = warning->>'sqlstate', MESSAGE = warning->>'message',
             DETAIL = warning->>'detail', HINT = warning->>'hint';
     END IF;
+END $$;
+
+-- Stops and closes a run. Gives the engine's last reply, or NULL if no engine answers.
+CREATE OR REPLACE FUNCTION sto._abort(plan jsonb, run uuid, error jsonb, datatype text) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    reply jsonb;
+    bad_value jsonb;
+    start bigint := 0;
+    stop bigint;
+BEGIN
+    reply := sto._ask(sto._ticket(), run, 'abort', error);
+    IF reply->'failure' = 'null' AND sto._may_be_bad_value(error->>'sqlstate', datatype) THEN
+        FOR stop IN SELECT jsonb_array_elements(reply->'cuts')::bigint LOOP
+            bad_value := sto._find_bad_value(plan, sto._read_output(sto._ticket(), run, start, stop));
+            IF bad_value IS NOT NULL THEN
+                PERFORM sto._ask(sto._ticket(), run, 'abort', error || bad_value || jsonb_build_object('start', start));
+                EXIT;
+            END IF;
+            start := stop;
+        END LOOP;
+    END IF;
+    RETURN sto._close_run(sto._ticket(), run);
+EXCEPTION WHEN OTHERS THEN
+    PERFORM sto._close_run(sto._ticket(), run);
+    RETURN NULL;
 END $$;
 
 -- Ends a run whose call has raised an error. Raises a better one if there is one: COPY knows only
@@ -53,33 +80,17 @@ CREATE OR REPLACE FUNCTION sto._fail(plan jsonb, run uuid, code text, message te
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     reply jsonb;
-    bad_value jsonb;
-    start bigint := 0;
-    stop bigint;
 BEGIN
     BEGIN
-        reply := sto._ask(sto._ticket(), run, 'abort', jsonb_build_object('sqlstate', code, 'message', message));
-    EXCEPTION WHEN OTHERS THEN
+        reply := sto._abort(plan, run, jsonb_build_object('sqlstate', code, 'message', message), datatype);
+    EXCEPTION WHEN query_canceled THEN
         PERFORM sto._close_run(sto._ticket(), run);
-        IF code = '57014' THEN
-            RETURN;
-        END IF;
-        RAISE USING ERRCODE = 'ST501', MESSAGE = 'the engine could not start, or was stopped in mid-run',
-            DETAIL = format(E'%s\nRun id: %s', SQLERRM, run),
-            HINT = 'Try again. If it fails again, stoperator doctor finds the cause.';
+        RAISE;
     END;
-    IF reply->'failure' = 'null' AND sto._may_be_bad_value(code, datatype) THEN
-        FOR stop IN SELECT jsonb_array_elements(reply->'cuts')::bigint LOOP
-            bad_value := sto._find_bad_value(plan, sto._read_output(sto._ticket(), run, start, stop));
-            IF bad_value IS NOT NULL THEN
-                reply := sto._ask(sto._ticket(), run, 'abort', bad_value || jsonb_build_object('start', start));
-                EXIT;
-            END IF;
-            start := stop;
-        END LOOP;
-    END IF;
-    PERFORM sto._close_run(sto._ticket(), run);
-    IF reply->'failure' <> 'null' THEN
+    -- A failed program, a broken pipe, a missing file.
+    IF reply IS NULL AND code IN ('38000', 'XX000', '58P01') THEN
+        PERFORM sto._refuse_lost_run(run, message);
+    ELSIF reply->'failure' <> 'null' THEN
         RAISE USING ERRCODE = reply->'failure'->>'sqlstate', MESSAGE = reply->'failure'->>'message',
             DETAIL = reply->'failure'->>'detail', HINT = reply->'failure'->>'hint';
     END IF;

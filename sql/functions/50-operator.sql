@@ -2,12 +2,20 @@
 --
 -- Each has two handlers. A cancel first shows as the relay's failure, and stays pending; PERFORM 1
 -- fires it in the inner handler, so that the outer one sees a cancel and can clean up undisturbed.
+--
+-- The planner overrates the query that parses the output, and would spend seconds compiling a wide one.
 
 CREATE OR REPLACE FUNCTION sto._refuse_shape(plan jsonb, detail text) RETURNS void
 LANGUAGE sql
 RETURN sto._refuse('ST005', 'the columns that the caller expects differ from returns: ' || detail,
     format('The two lists must have the same types, and returns has (%s). sto.script_as, sto.script_into and sto.create_operator state them once.',
         sto._column_list(plan->'request'->'output')));
+
+CREATE OR REPLACE FUNCTION sto._check_shape(plan jsonb, shape regtype) RETURNS void
+LANGUAGE sql
+RETURN sto._check_positions(plan->'request'->'output', 'returns',
+    sto._table_columns((SELECT typrelid FROM pg_type WHERE oid = shape)), shape::text,
+    'The script must print the type''s columns in their order. Leave returns out.');
 
 CREATE OR REPLACE FUNCTION sto.script(
     source text, command text, returns text DEFAULT NULL,
@@ -17,12 +25,12 @@ CREATE OR REPLACE FUNCTION sto.script(
     environment text DEFAULT NULL, on_error text DEFAULT NULL, start text DEFAULT NULL, tags text[] DEFAULT NULL,
     dialect text DEFAULT NULL, protocol text DEFAULT NULL, files sto.shipped_file[] DEFAULT NULL
 ) RETURNS SETOF record
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     plan pg_catalog.jsonb := sto._plan(pg_catalog.current_setting('search_path'), source, command, returns,
         partition_by, hash_by, order_by, local_order_by, delimiter, quotechar, charset, auth,
         amps, timeout, memory_limit, file_path, environment, on_error, start, tags, dialect, protocol);
-    run pg_catalog.uuid;
+    run pg_catalog.uuid := pg_catalog.gen_random_uuid();
     datatype pg_catalog.text;
     detail pg_catalog.text;
 BEGIN
@@ -32,21 +40,20 @@ BEGIN
         GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
         PERFORM sto._refuse_shape(plan, detail);
     END;
-    run := sto._begin(plan, files);
     BEGIN
         BEGIN
-            PERFORM sto._feed(plan, run);
+            PERFORM sto._begin(plan, run, files);
             RETURN QUERY EXECUTE sto._rows_query(plan, run);
+            PERFORM sto._finish(run);
         EXCEPTION WHEN OTHERS OR query_canceled THEN
             PERFORM 1;
             RAISE;
         END;
-    EXCEPTION WHEN OTHERS OR query_canceled THEN
+    EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
         GET STACKED DIAGNOSTICS datatype = PG_DATATYPE_NAME;
         PERFORM sto._fail(plan, run, SQLSTATE, SQLERRM, datatype);
         RAISE;
     END;
-    PERFORM sto._finish(run);
 END $$;
 
 CREATE OR REPLACE FUNCTION sto.script_as(
@@ -57,37 +64,39 @@ CREATE OR REPLACE FUNCTION sto.script_as(
     environment text DEFAULT NULL, on_error text DEFAULT NULL, start text DEFAULT NULL, tags text[] DEFAULT NULL,
     dialect text DEFAULT NULL, protocol text DEFAULT NULL, files sto.shipped_file[] DEFAULT NULL
 ) RETURNS SETOF anyelement
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     plan pg_catalog.jsonb := sto._plan(pg_catalog.current_setting('search_path'), source, command,
         coalesce(returns, sto._default_returns(pg_catalog.pg_typeof(shape), true)),
         partition_by, hash_by, order_by, local_order_by, delimiter, quotechar, charset, auth,
         amps, timeout, memory_limit, file_path, environment, on_error, start, tags, dialect, protocol);
-    run pg_catalog.uuid;
+    run pg_catalog.uuid := pg_catalog.gen_random_uuid();
     datatype pg_catalog.text;
     detail pg_catalog.text;
 BEGIN
+    IF returns IS NOT NULL THEN
+        PERFORM sto._check_shape(plan, pg_catalog.pg_typeof(shape));
+    END IF;
     BEGIN
         RETURN QUERY EXECUTE sto._parse_query(plan, 'SELECT NULL::pg_catalog.text');
     EXCEPTION WHEN datatype_mismatch THEN
         GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
         PERFORM sto._refuse_shape(plan, detail);
     END;
-    run := sto._begin(plan, files);
     BEGIN
         BEGIN
-            PERFORM sto._feed(plan, run);
+            PERFORM sto._begin(plan, run, files);
             RETURN QUERY EXECUTE sto._rows_query(plan, run);
+            PERFORM sto._finish(run);
         EXCEPTION WHEN OTHERS OR query_canceled THEN
             PERFORM 1;
             RAISE;
         END;
-    EXCEPTION WHEN OTHERS OR query_canceled THEN
+    EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
         GET STACKED DIAGNOSTICS datatype = PG_DATATYPE_NAME;
         PERFORM sto._fail(plan, run, SQLSTATE, SQLERRM, datatype);
         RAISE;
     END;
-    PERFORM sto._finish(run);
 END $$;
 
 CREATE OR REPLACE FUNCTION sto.script_into(
@@ -98,30 +107,30 @@ CREATE OR REPLACE FUNCTION sto.script_into(
     environment text DEFAULT NULL, on_error text DEFAULT NULL, start text DEFAULT NULL, tags text[] DEFAULT NULL,
     dialect text DEFAULT NULL, protocol text DEFAULT NULL, files sto.shipped_file[] DEFAULT NULL
 ) RETURNS bigint
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     plan pg_catalog.jsonb := sto._plan(pg_catalog.current_setting('search_path'), source, command,
-        coalesce(returns, sto._target_returns(pg_catalog.current_setting('search_path'), target)),
+        coalesce(returns, sto._target_returns(pg_catalog.current_setting('search_path'), target, source)),
         partition_by, hash_by, order_by, local_order_by, delimiter, quotechar, charset, auth,
         amps, timeout, memory_limit, file_path, environment, on_error, start, tags, dialect, protocol);
     destination pg_catalog.jsonb := sto._target(plan, target);
-    run pg_catalog.uuid := sto._begin(plan, files);
+    run pg_catalog.uuid := pg_catalog.gen_random_uuid();
     datatype pg_catalog.text;
     loaded bigint;
 BEGIN
     BEGIN
         BEGIN
-            PERFORM sto._feed(plan, run);
+            PERFORM sto._begin(plan, run, files);
             loaded := sto._load(plan, run, destination);
+            PERFORM sto._finish(run);
         EXCEPTION WHEN OTHERS OR query_canceled THEN
             PERFORM 1;
             RAISE;
         END;
-    EXCEPTION WHEN OTHERS OR query_canceled THEN
+    EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
         GET STACKED DIAGNOSTICS datatype = PG_DATATYPE_NAME;
         PERFORM sto._fail(plan, run, SQLSTATE, SQLERRM, datatype);
         RAISE;
     END;
-    PERFORM sto._finish(run);
     RETURN loaded;
 END $$;

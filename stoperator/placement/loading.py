@@ -1,17 +1,22 @@
 """Loads a run's output over the caller's connection, while the scripts still run."""
 
+import json
 import select
 from collections.abc import Iterator
 from typing import Any
 
 import psycopg
-from psycopg.types.json import Jsonb
 
 from stoperator.engine.records import Record
 from stoperator.engine.run import Run
 from stoperator.errors import Error
 
 _TICK_SECONDS = 0.1
+
+
+def json_text(record: Record) -> str:
+    """Without \\u escapes, which a SQL_ASCII database refuses."""
+    return json.dumps(record, ensure_ascii=False)
 
 
 def load(cursor: psycopg.RawCursor[Any], planned: Record, target: Record, run: Run) -> int:
@@ -22,7 +27,7 @@ def load(cursor: psycopg.RawCursor[Any], planned: Record, target: Record, run: R
     chunks = _chunks(run)
     if not target["takes_copy"]:
         [(rows,)] = cursor.execute(
-            "SELECT sto._parse_query($1, 'SELECT sto._chunk_text($1)')", [Jsonb(planned)]
+            "SELECT sto._parse_query($1, 'SELECT sto._chunk_text($1)')", [json_text(planned)]
         )
         return sum(
             cursor.execute(f"{target['insert']} {rows}", [chunk]).rowcount for chunk in chunks if chunk
@@ -63,9 +68,7 @@ def blame_bad_value(cursor: psycopg.RawCursor[Any], planned: Record, run: Run, e
     start = 0
     for stop in run.output.wait(0, 0, 0)[0] if is_suspect and run.has_all_input else []:
         chunk = run.output.read(start, stop)
-        [(found,)] = cursor.execute(
-            "SELECT sto._find_bad_value($1, sto._chunk_text($2))", [Jsonb(planned), chunk]
-        )
+        [(found,)] = cursor.execute("SELECT sto._find_bad_value($1, $2)", [json_text(planned), chunk])
         if found:
             run.blame(start, found["row"], found["column"], found["reason"])
             return True

@@ -1,5 +1,6 @@
 """One suite for every way of running a script: each test that takes `operator` runs on all of them."""
 
+import shutil
 from functools import partial
 
 import psycopg
@@ -7,8 +8,10 @@ import pytest
 from psycopg import sql
 from support import unique
 
+from stoperator.engine.launch.docker.launcher import DockerLauncher
 from stoperator.placement.call import Call
 from stoperator.placement.choose import placement_named
+from stoperator.placement.client import ClientPlacement
 
 
 class Operator:
@@ -29,6 +32,18 @@ class Operator:
         self.run_into(f"pg_temp.{target}", source, command, **options)
         return self.execute(sql.SQL("TABLE {}").format(sql.Identifier(target))).fetchall()
 
+    def inputs(self, source, **options):
+        """The bytes that each instance read, sorted."""
+        hexed = "printf '\\\\x'; od -An -v -tx1 | tr -d ' \\n'"
+        if options.get("charset") == "utf-16":
+            hexed = f"({hexed}) | iconv -t utf-16le"
+        return sorted(read for (read,) in self.rows(source, hexed, returns="read bytea", **options))
+
+    def printing(self, output, returns, **options):
+        """The rows that one instance gives by printing these bytes, or this text."""
+        printed = output.encode() if isinstance(output, str) else output
+        return self.rows(None, "cat output", files={"output": printed}, returns=returns, amps=1, **options)
+
 
 # A superuser's rows go by direct COPY; an ordinary role's are staged, and come back as text.
 WAYS = {
@@ -38,11 +53,76 @@ WAYS = {
 }
 
 
-@pytest.fixture(params=WAYS)
-def operator(request, db, database_url, role_url):
-    is_ordinary, placement = WAYS[request.param]
-    db.execute("GRANT CREATE ON SCHEMA public TO sto_author")
-    db.execute(sql.SQL("GRANT CREATE ON DATABASE {} TO sto_author").format(sql.Identifier(db.info.dbname)))
-    operator = Operator(role_url("sto_author") if is_ordinary else database_url, placement)
+@pytest.fixture(params=[*WAYS, "docker"])
+def way(request):
+    if request.param == "docker":
+        pool, image = map(request.getfixturevalue, ["containers", "sandbox_image"])
+        return True, partial(ClientPlacement, choose_launcher=lambda plan: DockerLauncher(pool, image))
+    return WAYS[request.param]
+
+
+@pytest.fixture
+def operator(request, way):
+    """A test that also takes `db`, `role_url` or `cli` has a database of its own. The rest share one."""
+    is_ordinary, placement = way
+    if "database_url" in request.fixturenames:
+        let_authors_create(request.getfixturevalue("db"))
+        ordinary_url = request.getfixturevalue("role_url")
+        url = ordinary_url("sto_author") if is_ordinary else request.getfixturevalue("database_url")
+    else:
+        shared = request.getfixturevalue("shared_database")
+        shared.reset()
+        url = shared.ordinary_url if is_ordinary else shared.url
+    operator = Operator(url, placement)
     yield operator
     operator.connection.close()
+
+
+@pytest.fixture
+def operator_on(way):
+    """For a test that makes its own database: takes a superuser's URL and an author's."""
+    is_ordinary, placement = way
+    made = []
+
+    def make(url, ordinary_url):
+        made.append(Operator(ordinary_url if is_ordinary else url, placement))
+        return made[-1]
+
+    yield make
+    for operator in made:
+        operator.connection.close()
+
+
+def let_authors_create(db):
+    db.execute(
+        f"GRANT ALL ON SCHEMA public TO sto_author; GRANT CREATE ON DATABASE {db.info.dbname} TO sto_author"
+    )
+
+
+class SharedDatabase:
+    def __init__(self, server):
+        name = unique("shared")
+        with psycopg.connect(server.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE installed")
+            connection.execute(f"CREATE ROLE {name} LOGIN IN ROLE sto_author")
+        self.url, self.ordinary_url = server.url(name), server.url(name, name)
+        self.db = psycopg.connect(self.url, autocommit=True)
+        self._log = server.data / self.db.execute("SELECT sto._log_folder()").fetchone()[0]
+
+    def reset(self):
+        schemas = "SELECT oid::regnamespace::text FROM pg_namespace WHERE nspname !~ '^(pg_.*|information_schema|sto)$'"
+        for (schema,) in self.db.execute(schemas).fetchall():
+            self.db.execute(f"DROP SCHEMA {schema} CASCADE")
+        self.db.execute(
+            "CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC;"
+            "DELETE FROM sto._limits; DELETE FROM sto._authorizations; DELETE FROM sto._run_records"
+        )
+        let_authors_create(self.db)
+        shutil.rmtree(self._log, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def shared_database(server):
+    shared = SharedDatabase(server)
+    yield shared
+    shared.db.close()

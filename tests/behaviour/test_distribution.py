@@ -1,18 +1,133 @@
+"""Which instance reads which rows."""
+
 import pytest
 
 from stoperator import errors
 
-
-def test_cat_gives_every_row_back(operator):
-    rows = operator.rows("SELECT n, md5(n::text) FROM generate_series(1, 100000) n", "cat")
-    assert sorted(n for n, _ in rows) == list(range(1, 100001))
+EACH_LINE_WITH_ITS_AMP = """awk '{ print ENVIRON["STO_AMP"] "\t" $0 }'"""
 
 
-def test_a_partition_is_one_instance(operator):
-    source = "SELECT n % 3 AS k FROM generate_series(1, 10) n"
-    assert sorted(operator.rows(source, "wc -l", returns="n int", partition_by="k")) == [(3,), (3,), (4,)]
+def groups(operator, source, **options):
+    """The first fields that each instance read."""
+    reads = operator.inputs(source, **options)
+    return sorted(sorted(line.split("\t")[0] for line in read.decode().splitlines()) for read in reads)
 
 
-def test_a_value_that_postgresql_refuses_is_located(operator):
-    with pytest.raises(errors.BadValue, match="AMP 0: line 3, column \"u\": 'x' is not a valid uuid"):
-        operator.rows(None, r"printf '1\t\n\n2\tx\n'", returns="n int, u uuid", amps=1, files={"a": b""})
+def numbered(type, *keys):
+    rows = ", ".join(f"({n}, {key}::{type})" for n, key in enumerate(keys, 1))
+    return f"SELECT * FROM (VALUES {rows}) AS keyed(n, k)"
+
+
+def test_without_a_source_each_amp_runs_once_and_reads_nothing(operator):
+    rows = operator.rows(None, "echo $STO_AMP $(wc -c)", returns="amp int, read int", delimiter=" ", amps=3)
+    assert sorted(rows) == [(0, 0), (1, 0), (2, 0)]
+
+
+@pytest.mark.parametrize("keys", [{}, {"hash_by": "n"}, {"partition_by": "n % 5"}], ids=str)
+def test_every_row_is_read_once(operator, keys):
+    source = "SELECT n, md5(n::text) FROM generate_series(1, 30000) n"
+    operator.run_into("copied", source, "cat", amps=3, **keys)
+    differences = f"(TABLE copied EXCEPT ALL {source}) UNION ALL ({source} EXCEPT ALL TABLE copied)"
+    assert operator.execute(differences).fetchall() == []
+
+
+def test_an_amp_without_rows_starts_nothing(operator):
+    for keys in ({}, {"hash_by": "1"}, {"partition_by": "1"}):
+        assert operator.inputs("SELECT 1 WHERE false", amps=3, **keys) == []
+        assert operator.inputs("SELECT 1", amps=3, **keys) == [b"1\n"]
+
+
+def test_the_teradata_dialect_starts_amps_without_rows(operator):
+    options = {"amps": 3, "dialect": "teradata"}
+    assert operator.inputs("SELECT 1 WHERE false", **options) == [b"", b"", b""]
+    assert operator.inputs("SELECT 1", hash_by="1", **options) == [b"", b"", b"1\n"]
+    assert operator.inputs("SELECT 1", partition_by="1", **options) == [b"1\n"]
+
+
+def test_any_spreads_a_few_rows(operator):
+    assert groups(operator, "SELECT generate_series(1, 5)", amps=3) == [["1", "4"], ["2", "5"], ["3"]]
+    assert groups(operator, "VALUES (1), (2)", amps=3, partition_by="any") == [["1"], ["2"]]
+
+
+def test_any_deals_a_table_evenly_and_the_same_way_each_time(operator):
+    operator.execute(
+        "CREATE TABLE ragged AS SELECT n, repeat('x', (n % 7 / 6) * (n * 37 % 1900)) FROM generate_series(1, 1000) n"
+    )
+    deal = f"cut -f1 | {EACH_LINE_WITH_ITS_AMP}"
+    first, *others = (
+        sorted(operator.rows(source, deal, returns="amp int, n int", amps=3))
+        for source in ("ragged", "ragged", "SELECT * FROM ragged ORDER BY n")
+    )
+    assert others == [first, first]
+    assert all(320 < sum(amp == wanted for amp, _ in first) < 347 for wanted in range(3))
+
+
+EQUAL_KEYS = {
+    "scale": (numbered("numeric", "1.0", "1.00", "1", "2"), [["1", "2", "3"], ["4"]]),
+    "zero": (numbered("float8", "'0'", "'-0'", "'NaN'", "'NaN'"), [["1", "2"], ["3", "4"]]),
+    "null": (numbered("text", "NULL", "''", "NULL", "'NULL'"), [["1", "3"], ["2"], ["4"]]),
+    "interval": (numbered("interval", "'1 day'", "'24 hours'", "'1 hour'"), [["1", "2"], ["3"]]),
+    "padding": (numbered("bpchar", "'a'", "'a  '", "' a'"), [["1", "2"], ["3"]]),
+    "case-blind": (numbered("text COLLATE blind", "'Ann'", "'Bo'", "'ANN'"), [["1", "3"], ["2"]]),
+    "same hash": (numbered("numeric", "1.5", "(-1.5)", "1.5"), [["1", "3"], ["2"]]),
+    "same bigint hash": (numbered("int8", "1", "4294967296"), [["1"], ["2"]]),
+    "jsonb": (numbered("jsonb", "'[1.0]'", "'[1]'", "'[2]'"), [["1", "2"], ["3"]]),
+    "array": (numbered("int[]", "'{NULL}'", "NULL", "'{NULL}'", "'{}'"), [["1", "3"], ["2"], ["4"]]),
+}
+
+
+def test_postgresql_decides_which_keys_are_equal(operator):
+    operator.execute(
+        "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
+    )
+    for name, (source, expected) in EQUAL_KEYS.items():
+        assert groups(operator, source, partition_by="k") == expected, name
+        shares = groups(operator, source, hash_by="k", amps=7)
+        assert all(any(set(group) <= set(share) for share in shares) for group in expected), name
+
+
+def test_hashing_keeps_each_key_on_one_amp_and_uses_them_all(operator):
+    source = "SELECT n % 20 AS a, (n % 3)::text AS b FROM generate_series(1, 30000) n"
+    command = f"sort -u | {EACH_LINE_WITH_ITS_AMP}"
+    rows = operator.rows(source, command, returns="amp int, *", hash_by="a, b", amps=4)
+    assert len(rows) == len({(a, b) for _, a, b in rows}) == 60
+    assert {amp for amp, _, _ in rows} == {0, 1, 2, 3}
+
+
+def test_a_key_is_a_name_a_position_or_an_expression(operator):
+    source = """SELECT n, n % 2 AS "Odd, ""very"" odd", n % 2 AS "Parity" FROM generate_series(1, 4) n"""
+    for key in (
+        "2",
+        "parity",
+        '"Odd, ""very"" odd"',
+        "mod(n, 2) -- a comment, with a comma",
+        "n = ANY (ARRAY[1, 3]), ';,)'",
+        "(n % 2, $$'$$::text)",
+        "3, 3",
+    ):
+        assert groups(operator, source, partition_by=key) == [["1", "3"], ["2", "4"]], key
+
+
+def test_an_exact_name_wins_over_another_letter_case(operator):
+    source = 'SELECT n, n % 2 AS k, n / 3 AS "K" FROM generate_series(1, 4) n'
+    assert groups(operator, source, partition_by="k") == [["1", "3"], ["2", "4"]]
+    assert groups(operator, source, partition_by="K") == [["1", "2"], ["3", "4"]]
+
+
+def test_a_volatile_key_is_evaluated_once_a_row(operator):
+    operator.execute("CREATE SEQUENCE tick")
+    found = groups(operator, "SELECT generate_series(1, 4)", partition_by="nextval('tick') % 2", order_by="1")
+    assert found == [["1", "3"], ["2", "4"]]
+    assert operator.execute("SELECT last_value FROM tick").fetchone() == (4,)
+
+
+def test_rows_that_look_like_keys_or_like_nothing_stay_in_their_partition(operator):
+    source = """SELECT v FROM unnest(ARRAY[NULL, NULL, '["a"]', '["a"]', '\\N']) v"""
+    assert operator.inputs(source, partition_by="v") == [b"\n\n", b'["a"]\n["a"]\n', b"\\N\n"]
+
+
+def test_an_error_names_the_partition(operator):
+    source = r"""SELECT 1.50 AS a, NULL::int AS b, E'"x\\\t' AS c"""
+    with pytest.raises(errors.ScriptFailed) as raised:
+        operator.rows(source, "exit 3", partition_by="a, b, c", quotechar='"')
+    assert raised.value.message.startswith('partition a = 1.50, b = NULL, c = "x\\\t: ')

@@ -30,6 +30,7 @@ class Decoder:
         self._line_limit = line_limit
         self._checker = FieldChecker(columns, wire.dialect)
         self._utf16: codecs.IncrementalDecoder | None = None
+        self._opening = b""
         self._pending = b""
         self._line = 1
 
@@ -60,15 +61,20 @@ class Decoder:
     def _to_utf8(self, data: bytes, final: bool) -> bytes:
         if self._wire.charset == "latin" and not data.isascii():
             return data.decode("latin-1").encode()
-        if self._wire.charset != "utf-16" or not (data or self._utf16):
+        if self._wire.charset != "utf-16":
             return data
         if self._utf16 is None:
+            data, self._opening = self._opening + data, b""
+            if len(data) < len(codecs.BOM_UTF16) and not final:
+                self._opening = data
+                return b""
             has_mark = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             self._utf16 = codecs.getincrementaldecoder("utf-16" if has_mark else "utf-16-le")()
         try:
             return self._utf16.decode(data, final).encode()
         except UnicodeDecodeError as error:
-            line = self._line + error.object[: error.start].decode("utf-16-le", "replace").count("\n")
+            good = error.object[: error.start].decode("utf-16-le", "replace")
+            line = self._line + self._pending.count(b"\n") + good.count("\n")
             hint = "Write little-endian UTF-16, or set the charset that the script writes."
             raise OutputFault(CharsetError, line, "the output is not UTF-16", hint) from None
 

@@ -25,6 +25,7 @@ class FieldChecker:
         ]
         self._limited = np.array([index for index, column in enumerate(columns) if column.length], np.intp)
         self._lengths = np.array([column.length for column in columns if column.length])
+        self._counts_bytes = np.array([columns[index].base == "name" for index in self._limited], bool)
 
     def field_ends(self, rows: bytes) -> np.ndarray | None:
         """Where each field of each row ends, or None if some row has the wrong number."""
@@ -51,8 +52,11 @@ class FieldChecker:
 
         # A cast in SQL would cut over-long text in silence.
         cells = row_starts + self._limited
-        for cell in cells[lengths[cells] > self._lengths].tolist():
-            self._check_length(rows, offsets, cell)
+        is_long = lengths[cells] > self._lengths
+        if is_long.any():
+            characters = values.character_counts(values.take(pieces, 2 * cells.ravel())).reshape(cells.shape)
+            for cell in cells[is_long & (self._counts_bytes | (characters > self._lengths))].tolist():
+                self._check_length(rows, offsets, cell)
 
         pool, order = [pieces], None
         for rule, indices in self._rules:
@@ -74,10 +78,11 @@ class FieldChecker:
     def _check_length(self, rows: bytes, offsets: np.ndarray, cell: int) -> None:
         column = self._columns[cell % len(self._columns)]
         # As in SQL, blanks past the length are dropped.
-        length = len(_printed(rows, offsets, cell).rstrip(" "))
+        text = _printed(rows, offsets, cell).rstrip(" ")
+        length, unit = (len(text.encode()), "bytes") if column.base == "name" else (len(text), "characters")
         if column.length and length > column.length:
             refusal = values.Refused(
-                f"has {length} characters, too many for {column.type}", "Declare a longer type, or text."
+                f"has {length} {unit}, too many for {column.type}", "Declare a longer type, or text."
             )
             raise self._fault(rows, offsets, cell, refusal)
 

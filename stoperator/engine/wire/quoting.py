@@ -45,8 +45,11 @@ def unquote(lines: bytes, delimiter: bytes, quote: bytes) -> tuple[bytes, bytes]
     if not row_ends.size:
         return b"", lines
     doubled = opening[text[opening - 1] == _QUOTE]
+    empty = closing[closing == opening[: closing.size] + 1]
+    # Between two doubled quotes, the pair is no field of its own.
+    empty = empty[(text[empty - 2] != _QUOTE) & (text[empty + 1] != _QUOTE)]
     text[quotes] = marks.DROPPED[0]
-    text[closing[closing == opening[: closing.size] + 1]] = marks.EMPTY[0]
+    text[empty] = marks.EMPTY[0]
     text[doubled] = _QUOTE
     text[row_ends[text[row_ends - 1] == _CR] - 1] = marks.DROPPED[0]
     text[ends] = marks.FIELD_END[0]

@@ -6,6 +6,7 @@ of them at once, and looks at them one by one only when that is not enough.
 
 import re
 from collections.abc import Callable
+from datetime import datetime
 from decimal import Decimal
 from functools import partial
 
@@ -23,7 +24,14 @@ _YEAR_FIRST = re.compile(
 _MONTH_NAME = re.compile(rb"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _FULL_YEAR = re.compile(rb"(^|[ ,/]|[a-z]-)\d{4}(?![\d:])", re.IGNORECASE)
 _TERADATA_DATE = re.compile(rb"\d\d/\d\d/\d\d(?!\d)")
-_SHORT_DATE = r"(^|[^\d:./-])\d\d?[-/.]\d\d?[-/.]\d"
+_SHORT_DATE = re.compile(rb"\d\d?[-/.]\d\d?[-/.]\d")
+# These see fields as the decoder leaves them: \\134 is a backslash, \\t a tab, and \xfd the empty string.
+_ONLY_ISO_DATES = (
+    r"""(?i)^ *((\[-?\d+:-?\d+\])+=)?"""
+    r"""(\d{4,}-\d\d-\d\d[\w :./+-]*|[+-]?infinity|null|empty|\\134|[\[\]{}(),"' \xfd])*$"""
+)
+_HEX = r"^(\xfd|(\\134x)?([0-9a-fA-F]{2})*)$"
+_OUTER_BLANKS = r"^( |\\t)+|( |\\t)+$"
 _WRITE_ISO = "Print dates as YYYY-MM-DD."
 
 
@@ -47,7 +55,7 @@ def rule_for(kind: str, dialect: str) -> Rule | None:
         "date": date,
         "timestamp": date,
         "dates": _nested_dates,
-        "bytea": partial(_each, _bytea),
+        "bytea": _bytea,
     }
     return rules.get(kind)
 
@@ -68,6 +76,10 @@ def offsets_of(values: pa.Array) -> np.ndarray:
     return np.frombuffer(values.buffers()[1], np.int64, len(values) + 1)
 
 
+def character_counts(values: pa.Array) -> np.ndarray:
+    return np.frombuffer(pc.utf8_length(values).buffers()[1], np.int64, len(values))
+
+
 def joined(values: pa.Array) -> bytes:
     return bytes(memoryview(values.buffers()[2])[: offsets_of(values)[-1]])
 
@@ -85,11 +97,17 @@ def _each(mend: Callable[[bytes], bytes], values: pa.Array) -> pa.Array:
     return strings(b"".join(parts), np.cumsum([0, *map(len, parts)], dtype=np.int64))
 
 
-def _trimmed(values: pa.Array) -> pa.Array:
+def _without_blanks(values: pa.Array) -> pa.Array:
     text = joined(values)
-    if b" " in text or marks.EMPTY in text:
-        return pc.ascii_trim(values, b" " + marks.EMPTY)
-    return values
+    if b"\\t" in text:
+        return pc.replace_substring_regex(values.view(pa.large_binary()), _OUTER_BLANKS, "").view(values.type)
+    return pc.ascii_trim(values, " ") if b" " in text else values
+
+
+def _trimmed(values: pa.Array) -> pa.Array:
+    """For a type that has no empty value, the quoted empty string is NULL."""
+    values = _without_blanks(values)
+    return pc.ascii_trim(values, marks.EMPTY) if marks.EMPTY in joined(values) else values
 
 
 def _numbers(values: pa.Array) -> pa.Array:
@@ -148,28 +166,42 @@ def _date(value: bytes) -> bytes:
     """PostgreSQL would read the rest by the session's DateStyle, or take a word such as "today"."""
     if _YEAR_FIRST.match(value) or (_MONTH_NAME.search(value) and _FULL_YEAR.search(value)):
         return value
-    if re.match(_SHORT_DATE.encode(), value) or _MONTH_NAME.search(value):
+    if _SHORT_DATE.match(value) or _MONTH_NAME.search(value):
         raise Refused("is an ambiguous date", _WRITE_ISO + " YY/MM/DD is read under dialect => 'teradata'.")
     raise Refused("is not a date", _WRITE_ISO + " Print an empty field for NULL.")
 
 
 def _teradata_date(value: bytes) -> bytes:
-    if _TERADATA_DATE.match(value):
-        return (b"19" if value[:2] >= b"69" else b"20") + value
-    return _date(value)
+    if not _TERADATA_DATE.match(value):
+        return _date(value)
+    try:
+        # Like Teradata, %y reads 69 as 1969 and 68 as 2068.
+        day = datetime.strptime(value[:8].decode(), "%y/%m/%d")
+    except ValueError:
+        raise Refused("is not a date", "Print dates as YY/MM/DD or YYYY-MM-DD.") from None
+    return day.date().isoformat().encode() + value[8:]
 
 
 def _nested_dates(values: pa.Array) -> pa.Array:
     """Arrays and ranges of dates."""
-    found = pc.indices_nonzero(pc.match_substring_regex(values.view(pa.large_binary()), _SHORT_DATE))
-    if len(found):
-        refusal = Refused("holds an ambiguous date", _WRITE_ISO)
-        refusal.index = found[0].as_py()
-        raise refusal
+    _require(values, _ONLY_ISO_DATES, Refused("holds an ambiguous date, or something else", _WRITE_ISO))
     return values
 
 
-def _bytea(value: bytes) -> bytes:
+def _bytea(values: pa.Array) -> pa.Array:
+    digits = _without_blanks(values).view(pa.large_binary())
+    _require(
+        digits, _HEX, Refused("is not hex digits in pairs", "Print bytes as hex: value.hex() in Python.")
+    )
     prefix = BACKSLASH + b"x"
-    digits = value.strip(b" ")
-    return digits and prefix + digits.removeprefix(prefix)
+    bare = pc.replace_substring(digits, prefix, b"")
+    # What held only blanks is NULL.
+    has_value = pc.binary_length(digits).cast(pa.bool_())
+    return pc.if_else(has_value, pc.binary_replace_slice(bare, 0, 0, prefix), bare).view(pa.large_string())
+
+
+def _require(values: pa.Array, pattern: str, refusal: Refused) -> None:
+    others = pc.indices_nonzero(pc.invert(pc.match_substring_regex(values.view(pa.large_binary()), pattern)))
+    if len(others):
+        refusal.index = others[0].as_py()
+        raise refusal

@@ -1,0 +1,82 @@
+"""The table that a call creates or appends to."""
+
+import pytest
+
+from stoperator import errors
+
+
+def table(operator, name):
+    return sorted(operator.execute(f"TABLE {name}").fetchall())
+
+
+def test_a_target_is_created_and_then_appended_to_by_name(operator):
+    assert operator.run_into("t", "SELECT 1 AS a, 2 AS b", "cat").rows == 1
+    assert operator.run_into("t", "VALUES (4, 3), (6, 5)", "cat", returns='b int, "A" int').rows == 2
+    assert operator.run_into("t", "SELECT 8 AS b, 7::int2 AS a", "cat", returns="*").rows == 1
+    assert operator.run_into("t", "t", "true").rows == 0
+    assert table(operator, "t") == [(1, 2), (3, 4), (5, 6), (7, 8)]
+
+
+def test_no_output_still_creates_the_table(operator):
+    assert operator.run_into("t", "SELECT 1 AS n WHERE false", "cat").rows == 0
+    assert table(operator, "t") == []
+
+
+def test_a_table_can_be_its_own_source(operator):
+    operator.execute("CREATE TABLE t AS SELECT generate_series(1, 20000) AS n")
+    assert operator.run_into("t", "t", "cat").rows == 20000
+
+
+def test_the_other_columns_get_their_defaults(operator):
+    operator.execute("""CREATE TABLE t (
+        id int GENERATED ALWAYS AS IDENTITY, gone int, n int, twice int GENERATED ALWAYS AS (2 * n) STORED,
+        note text DEFAULT 'default'); ALTER TABLE t DROP gone""")
+    operator.run_into("t", "SELECT 10", "cat", returns="n int")
+    operator.run_into("t", "SELECT 20", "cat", returns="n int2")
+    operator.run_into("t", "SELECT 30, 'given'", "cat")
+    operator.run_into("t", "SELECT 9, 40", "cat", returns="id int, n int")
+    assert table(operator, "t") == [
+        *((1, 10, 20, "default"), (2, 20, 40, "default"), (3, 30, 60, "given"), (9, 40, 80, "default"))
+    ]
+
+
+def test_without_returns_columns_that_could_be_swapped_are_refused(operator):
+    operator.execute("CREATE TABLE t (a int, b int)")
+    with pytest.raises(errors.InvalidReturns, match="column b"):
+        operator.run_into("t", "SELECT 2 AS b, 1 AS a", "cat")
+    operator.run_into("t", "SELECT 2 AS b", "sed 's/^/1\t/'")
+    assert table(operator, "t") == [(1, 2)]
+
+
+def test_views_rules_triggers_and_partitions_do_their_work(operator):
+    operator.execute("""
+        CREATE TABLE t (n int) PARTITION BY RANGE (n);
+        CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10); CREATE TABLE high PARTITION OF t DEFAULT;
+        CREATE VIEW v AS SELECT n AS m FROM t;
+        CREATE TABLE ruled (n int); CREATE RULE r AS ON INSERT TO ruled DO INSTEAD INSERT INTO t VALUES (new.n);
+        CREATE FUNCTION shift() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN new.n := new.n + 1; RETURN new; END';
+        CREATE TRIGGER shift BEFORE INSERT ON high FOR EACH ROW EXECUTE FUNCTION shift()""")
+    for target, n in {"t": 1, "v": 2, "ruled": 3}.items():
+        assert operator.run_into(target, f"VALUES ({n}), ({n}0)", "cat").rows == 2
+    assert (table(operator, "low"), table(operator, "high")) == ([(1,), (2,), (3,)], [(11,), (21,), (31,)])
+
+
+def test_the_targets_own_rules_fail_the_call(operator):
+    operator.execute("CREATE TABLE t (n int PRIMARY KEY, s varchar(2))")
+    for source, sqlstate in {
+        "VALUES (1, 'a'), (1, 'b')": "23505",
+        "VALUES (1, 'a'), (2, 'abc')": "22001",
+    }.items():
+        with pytest.raises(errors.DatabaseError) as raised:
+            operator.run_into("t", source, "cat", returns="n int, s text")
+        assert raised.value.sqlstate == sqlstate
+    assert table(operator, "t") == []
+
+
+def test_odd_names(operator):
+    operator.execute('CREATE SCHEMA "My.Schema"')
+    returns = f'"order" int, "A ""b""" int, {"x" * 70} int'
+    for target in ('"My.Schema"."a""b"', '"select"', "Mixed", "été", '"2024"', "pg_temp.brief", "y" * 70):
+        operator.run_into(target, "SELECT 1, 2, 3", "cat", returns=returns)
+        operator.run_into(target, "SELECT 1, 2, 3", "cat", returns=returns)
+        assert table(operator, target) == [(1, 2, 3)] * 2, target
