@@ -1,5 +1,17 @@
 -- The file search path: the schemas whose files a script sees.
 
+-- A Teradata database named sto is the schema "STO", since the name is taken.
+CREATE OR REPLACE FUNCTION sto._schema_named(item text) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    typed text := sto._unquote(item);
+BEGIN
+    RETURN (
+        SELECT nspname FROM pg_namespace
+        WHERE nspname IN (typed, CASE WHEN typed = item THEN lower(item) END, CASE lower(typed) WHEN 'sto' THEN 'STO' END)
+        ORDER BY nspname = 'sto', nspname = typed LIMIT 1);
+END $$;
+
 -- A folder keeps the spelling that was typed, so that ./myDB/ reaches the schema mydb.
 CREATE OR REPLACE FUNCTION sto._path_schemas(file_path text, role oid) RETURNS TABLE (folder text, schema text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -8,9 +20,7 @@ DECLARE
 BEGIN
     FOREACH item IN ARRAY sto._split(nullif(btrim(file_path), ''), 'the file path', 'ST001') LOOP
         folder := sto._unquote(item);
-        schema := (
-            SELECT nspname FROM pg_namespace WHERE nspname IN (folder, CASE WHEN folder = item THEN lower(item) END)
-            ORDER BY nspname = folder LIMIT 1);
+        schema := sto._schema_named(item);
         IF schema IS NULL THEN
             PERFORM sto._refuse('ST104', format('schema %s does not exist', item),
                 'Create the schema, or correct sto.file_path or the file_path option.');
@@ -33,6 +43,12 @@ DECLARE
 BEGIN
     IF chosen IS NULL THEN
         RETURN coalesce(quote_ident(current_schema_name), '');
+    ELSIF given IS NULL THEN
+        -- Like search_path, the setting may name schemas that are yet to be made. Not the first: files go there.
+        chosen := (
+            SELECT string_agg(item, ', ' ORDER BY n)
+            FROM unnest(sto._split(chosen, 'the file path', 'ST001')) WITH ORDINALITY AS listed(item, n)
+            WHERE n = 1 OR sto._schema_named(item) IS NOT NULL);
     END IF;
     RETURN array_to_string(ARRAY(
         SELECT CASE WHEN folder = schema THEN quote_ident(schema) ELSE folder END

@@ -50,11 +50,15 @@ BEGIN
     RETURN decode(replace(encode(content, 'escape'), E'\r\n', E'\n'), 'escape');
 END $$;
 
+CREATE OR REPLACE FUNCTION sto._home_path(named_schema text) RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE WHEN named_schema IS NULL THEN sto.file_path() ELSE quote_ident(named_schema) END;
+
 -- The schema that a change goes to, once the caller is known to have the right to make it.
-CREATE OR REPLACE FUNCTION sto._author_schema(caller oid, named text, file_path text) RETURNS text
+CREATE OR REPLACE FUNCTION sto._author_schema(caller oid, file_path text) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    target text := (SELECT schema FROM sto._path_schemas(coalesce(quote_ident(named), file_path), caller) LIMIT 1);
+    target text := (SELECT schema FROM sto._path_schemas(file_path, caller) LIMIT 1);
 BEGIN
     IF target IS NULL OR target LIKE 'pg!_%' ESCAPE '!' THEN
         PERFORM sto._refuse('ST104', 'no schema has been selected for the file',
@@ -86,13 +90,13 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION sto._store_file(
-    ticket text, file_path text, named_schema text, new_identifier text, new_name text, whole bytea,
+    ticket text, file_path text, new_identifier text, new_name text, whole bytea,
     keep_bytes boolean, replacing boolean
 ) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     caller oid := sto._caller(ticket, 'sto_author');
-    target text := sto._author_schema(caller, named_schema, file_path);
+    target text := sto._author_schema(caller, file_path);
     file_owner text;
     new_id bigint;
     rival sto._files;
@@ -125,11 +129,11 @@ BEGIN
     INSERT INTO sto._file_parts SELECT new_id, * FROM sto._parts(whole);
 END $$;
 
-CREATE OR REPLACE FUNCTION sto._remove_file(ticket text, file_path text, named_schema text, identifier text) RETURNS void
+CREATE OR REPLACE FUNCTION sto._remove_file(ticket text, file_path text, identifier text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     caller oid := sto._caller(ticket, 'sto_author');
-    target text := sto._author_schema(caller, named_schema, file_path);
+    target text := sto._author_schema(caller, file_path);
 BEGIN
     -- Goes round again only if another session has just replaced the file.
     WHILE sto._delete_file(caller, target, identifier) IS NULL LOOP
@@ -146,13 +150,13 @@ CREATE OR REPLACE FUNCTION sto.install_file(
     identifier text, file_name text, content bytea, schema text DEFAULT NULL, is_binary boolean DEFAULT true
 ) RETURNS void
 LANGUAGE sql
-RETURN sto._store_file(sto._ticket(), sto.file_path(), schema, identifier, file_name, content, is_binary, false);
+RETURN sto._store_file(sto._ticket(), sto._home_path(schema), identifier, file_name, content, is_binary, false);
 
 CREATE OR REPLACE FUNCTION sto.replace_file(
     identifier text, file_name text, content bytea, schema text DEFAULT NULL, is_binary boolean DEFAULT true
 ) RETURNS void
 LANGUAGE sql
-RETURN sto._store_file(sto._ticket(), sto.file_path(), schema, identifier, file_name, content, is_binary, true);
+RETURN sto._store_file(sto._ticket(), sto._home_path(schema), identifier, file_name, content, is_binary, true);
 
 CREATE OR REPLACE FUNCTION sto.install_file(identifier text, file_name text, content text, schema text DEFAULT NULL)
 RETURNS void LANGUAGE sql
@@ -164,7 +168,7 @@ RETURN sto.replace_file(identifier, file_name, convert_to(content, 'UTF8'), sche
 
 CREATE OR REPLACE FUNCTION sto.remove_file(identifier text, schema text DEFAULT NULL) RETURNS void
 LANGUAGE sql
-RETURN sto._remove_file(sto._ticket(), sto.file_path(), schema, identifier);
+RETURN sto._remove_file(sto._ticket(), sto._home_path(schema), identifier);
 
 -- Files follow their schema when it is renamed and go when it is dropped, so that a later schema of
 -- the same name never inherits them.

@@ -64,7 +64,9 @@ DECLARE
     fields text;
     type_ids text;
 BEGIN
-    SELECT string_agg('c' || n, ', '), string_agg('shape.c' || n, ', '), string_agg(format('pg_typeof(shape.c%s)::oid', n), ', ')
+    -- Without coalesce, PostgreSQL drops an argument of type void.
+    SELECT string_agg('c' || n, ', '), string_agg('shape.c' || n, ', '),
+        string_agg(format('pg_typeof(coalesce(shape.c%s))::oid', n), ', ')
     INTO aliases, fields, type_ids FROM generate_series(1, cardinality(names)) AS n;
     PERFORM sto._execute(caller_path, format('DO %L', format($do$
         DECLARE

@@ -8,6 +8,8 @@ DECLARE
     -- A call may change how the rows are dealt, but not which script reads them or how.
     free text[] := '{partition_by text, hash_by text, order_by text, local_order_by text, amps int, timeout float8,
         memory_limit text, on_error text, start text, tags text[]}';
+    -- These can be checked in full only against a source.
+    key_options text[] := '{partition_by, hash_by, order_by, local_order_by}';
     parameters text;
     arguments text;
     signature text;
@@ -15,9 +17,10 @@ BEGIN
     options := options || jsonb_build_object('returns', columns, 'dialect', sto._dialect(options->>'dialect'),
         'file_path', sto._spell_file_path(options->>'file_path', sto._evaluate(caller_path, 'SELECT current_schema')));
     PERFORM sto._distribution(options->>'partition_by', options->>'hash_by', options->>'order_by', options->>'local_order_by');
+    PERFORM sto._split(options->>option, option, 'ST004') FROM unnest(key_options) AS option;
     EXECUTE format('SELECT sto._plan(%L, NULL, %s)', caller_path, (
         SELECT string_agg(format('%I => %L', key, value), ', ')
-        FROM jsonb_each_text(options - '{partition_by, hash_by, order_by, local_order_by}'::text[])));
+        FROM jsonb_each_text(options - key_options)));
 
     SELECT string_agg(format('%s DEFAULT %L', parameter, value), ', ' ORDER BY n) FILTER (WHERE n IS NOT NULL),
         string_agg(format('%I => %s', key, coalesce('$' || n + 1, quote_nullable(value))), ', '),
@@ -32,9 +35,12 @@ BEGIN
         CASE WHEN replacing THEN 'OR REPLACE' END, function_name, parameters, columns,
         format('SELECT * FROM sto.script($1, %s) AS output(%s)', arguments, columns),
         signature, 'stoperator operator: ' || (options->>'command')));
-EXCEPTION WHEN duplicate_function OR invalid_function_definition THEN
-    PERFORM sto._refuse('ST105', format('operator %s already exists', name),
-        format('Pass replace => true. To change its columns, first DROP FUNCTION %s.', function_name));
+EXCEPTION
+    WHEN duplicate_function OR invalid_function_definition THEN
+        PERFORM sto._refuse('ST105', format('operator %s already exists', name),
+            format('Pass replace => true. To change its columns, first DROP FUNCTION %s.', function_name));
+    WHEN invalid_schema_name THEN
+        PERFORM sto._refuse('ST104', SQLERRM, 'Name the operator in a schema that exists.');
 END $$;
 
 CREATE OR REPLACE FUNCTION sto.create_operator(
