@@ -30,11 +30,13 @@ if TYPE_CHECKING:
         WrongValue,
     )
     from stoperator.client.files import install_file, list_files, remove_file
+    from stoperator.client.function_methods import GroupBy
     from stoperator.client.loading import copy_to_sql, load_example_data
     from stoperator.client.names import in_schema
     from stoperator.client.preview import display
     from stoperator.client.reader import read_file
     from stoperator.client.runs import Run, view_log
+    from stoperator.client.sandbox import cleanup_sandbox_env, copy_files_from_container, setup_sandbox_env
     from stoperator.client.script import Script
     from stoperator.client.types import (
         BIGINT,
@@ -83,6 +85,7 @@ if TYPE_CHECKING:
         DuplicateObject,
         EngineUnavailable,
         Error,
+        FunctionUnavailable,
         InputFileError,
         InvalidFile,
         InvalidKey,
@@ -104,6 +107,7 @@ if TYPE_CHECKING:
         UndefinedFile,
         UndefinedObject,
         UnsendableValue,
+        UntranslatableSql,
     )
 
 __all__ = [
@@ -156,6 +160,8 @@ __all__ = [
     "DuplicateObject",
     "EngineUnavailable",
     "Error",
+    "FunctionUnavailable",
+    "GroupBy",
     "InputFileError",
     "InvalidFile",
     "InvalidKey",
@@ -185,8 +191,11 @@ __all__ = [
     "UnknownAttribute",
     "UnknownColumn",
     "UnsendableValue",
+    "UntranslatableSql",
     "WrongType",
     "WrongValue",
+    "cleanup_sandbox_env",
+    "copy_files_from_container",
     "copy_to_sql",
     "create_context",
     "display",
@@ -201,6 +210,7 @@ __all__ = [
     "remove_context",
     "remove_file",
     "set_context",
+    "setup_sandbox_env",
     "view_log",
 ]
 
@@ -215,9 +225,11 @@ _MODULES = (
     "stoperator.client.column",
     "stoperator.client.preview",
     "stoperator.client.dataframe",
+    "stoperator.client.function_methods",
     "stoperator.client.loading",
     "stoperator.client.files",
     "stoperator.client.runs",
+    "stoperator.client.sandbox",
     "stoperator.client.script",
     "stoperator.client.reader",
 )

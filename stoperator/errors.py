@@ -17,6 +17,8 @@ class Error(Exception):
     sqlstate: str | None = None
     # The domain whose check failed, if that is what PostgreSQL reports.
     datatype: str | None = None
+    # teradataml's number for the same mistake, where it has one.
+    code: int | None = None
     _by_sqlstate: ClassVar[dict[str, type[Error]]] = {}
 
     def __init_subclass__(cls, sqlstate: str | None = None) -> None:
@@ -50,6 +52,15 @@ class SetupError(Error):
 
 class InputFileError(Error):
     """A local file is missing, unreadable or ambiguous."""
+
+
+class UntranslatableSql(Error, ValueError):
+    """Teradata SQL is malformed, or has no equal in PostgreSQL. `line` and `column` say where."""
+
+    def __init__(self, message: str, line: int, column: int, *, hint: str | None = None) -> None:
+        super().__init__(f"line {line}, column {column}: {message}", hint=hint)
+        self.line = line
+        self.column = column
 
 
 class PermissionDenied(DatabaseError, sqlstate="42501"):
@@ -166,6 +177,10 @@ class StagingRefused(Error, sqlstate="ST503"):
 
 class ClientOnly(Error, sqlstate="ST504"):
     """The database has no engine, so scripts run only in client placement."""
+
+
+class FunctionUnavailable(Error, sqlstate="ST505"):
+    """A Python function cannot be shipped, or cannot be loaded where it runs."""
 
 
 def with_sqlstate(

@@ -70,7 +70,7 @@ CREATE OR REPLACE FUNCTION sto._plan(
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- Frames carry one fixed format, which no user sees.
-    wire jsonb := CASE lower(protocol) WHEN 'frames' THEN sto._wire_format(NULL, '"', NULL, 'postgresql')
+    wire jsonb := CASE lower(protocol) WHEN 'frames' THEN sto._wire_format(',', '"', NULL, 'postgresql')
         ELSE sto._wire_format(delimiter, quotechar, charset, dialect) END;
     null_text text := CASE WHEN wire->>'quotechar' IS NULL THEN '' ELSE E'\\N' END;
     distribution text := sto._distribution(partition_by, hash_by, order_by, local_order_by);
@@ -118,5 +118,5 @@ BEGIN
             'settings', jsonb_build_object('search_path', caller_path, 'TimeZone', current_setting('TimeZone'), 'DateStyle', current_setting('DateStyle')),
             'options', jsonb_strip_nulls(jsonb_build_object(
                 'partition_by', partition_by, 'hash_by', hash_by, 'order_by', order_by, 'local_order_by', local_order_by,
-                'memory_limit', memory_limit))));
+                'memory_limit', memory_limit, 'returns', returns))));
 END $$;

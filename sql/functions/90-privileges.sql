@@ -8,6 +8,7 @@ DECLARE
     has_engine boolean := (SELECT python IS NOT NULL FROM sto._installation);
     is_superuser boolean := (SELECT rolsuper FROM pg_roles WHERE rolname = current_user);
     role record;
+    private regclass;
     definer regprocedure;
 BEGIN
     FOR role IN
@@ -34,6 +35,10 @@ BEGIN
     LOOP
         EXECUTE format('REVOKE ALL ON %s FROM %s', role.relation, role.name);
     END LOOP;
+    -- pg_read_all_data could otherwise sign any role's ticket, and pg_write_all_data choose the server's program.
+    FOR private IN SELECT oid FROM pg_class WHERE relnamespace = 'sto'::regnamespace AND relkind = 'r' AND NOT relrowsecurity LOOP
+        EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', private);
+    END LOOP;
     IF to_regrole('sto_user') IS NOT NULL THEN
         GRANT USAGE ON SCHEMA sto TO sto_user;
         GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA sto TO sto_user;
@@ -51,6 +56,9 @@ BEGIN
                 NULL;
             END;
         END LOOP;
+        IF NOT (SELECT rolbypassrls FROM pg_roles WHERE rolname = 'sto_owner') THEN
+            ALTER ROLE sto_owner BYPASSRLS;
+        END IF;
         EXECUTE format('GRANT TEMPORARY ON DATABASE %I TO sto_owner', current_database());
         GRANT EXECUTE ON FUNCTION pg_read_binary_file(text, bigint, bigint, boolean), pg_stat_file(text, boolean),
             pg_ls_dir(text, boolean, boolean) TO sto_owner;
@@ -60,8 +68,10 @@ BEGIN
         GRANT INSERT, UPDATE, DELETE ON sto._files, sto._file_parts, sto._limits, sto._authorizations,
             sto._authorization_grants, sto._run_records, sto._instance_records TO sto_owner;
     END IF;
-    FOR definer IN SELECT oid FROM pg_proc WHERE pronamespace = 'sto'::regnamespace AND prosecdef AND has_engine LOOP
-        EXECUTE format('ALTER FUNCTION %s OWNER TO sto_owner', definer);
+    FOR definer IN SELECT oid FROM pg_proc WHERE pronamespace = 'sto'::regnamespace AND prosecdef LOOP
+        -- Any role may have its session's plans sent to it, and they hold the values of parameters.
+        EXECUTE format('ALTER FUNCTION %s SET debug_print_plan = off', definer);
+        EXECUTE format('ALTER FUNCTION %s OWNER TO %s', definer, CASE WHEN has_engine THEN 'sto_owner' ELSE 'CURRENT_USER' END);
     END LOOP;
 
     IF is_superuser AND NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = 'sto_schema_dropped') THEN

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from stoperator.cli import admin, demo, files, run
+from stoperator.cli import admin, demo, files, run, runs, sandbox, sql, test
 from stoperator.cli.harmless import harmless
 from stoperator.errors import Error
 
@@ -18,6 +18,11 @@ app = typer.Typer(
 
 app.command()(demo.demo)
 app.command(no_args_is_help=True)(run.run)
+app.command(no_args_is_help=True)(test.test)
+app.add_typer(sandbox.sandbox, name="sandbox")
+app.command()(runs.runs)
+app.command()(runs.replay)
+app.command()(sql.sql)
 app.add_typer(files.files, name="files")
 app.add_typer(admin.server, name="server")
 app.command(context_settings=admin.PSQL_SETTINGS)(admin.psql)

@@ -41,6 +41,7 @@ def print_rows(connection: Connection, relation: str, format: Format) -> None:
 
 def write(blocks: Iterable[bytes]) -> None:
     """Byte for byte, unless a terminal would obey the bytes."""
+    sys.stdout.flush()
     for block in blocks:
         shown = harmless(block.decode(errors="backslashreplace")).encode() if sys.stdout.isatty() else block
         sys.stdout.buffer.write(shown)

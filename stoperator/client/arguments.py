@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from pathlib import Path
@@ -18,7 +18,7 @@ from stoperator.client.errors import ConflictingArguments, WrongValue
 from stoperator.client.files import FilePath, check_path, read_local
 from stoperator.client.names import column_named, match_name, quoted
 from stoperator.client.relation import Relation
-from stoperator.placement.call import Call, script_bytes
+from stoperator.placement.call import Call, granted, script_bytes
 
 Data = DataFrame | pd.DataFrame | sqlalchemy.SelectBase
 Flags = bool | Sequence[bool]
@@ -56,6 +56,11 @@ class ScriptArguments:
     start: str | None = None
     tags: Names | None = None
     dialect: str | None = None
+    # What a script may reach where it runs on this machine. On the server, `auth` grants such things.
+    network: bool = False
+    read_folders: Sequence[FilePath] = ()
+    write_folders: Sequence[FilePath] = ()
+    secrets: Mapping[str, str] | None = None
     ctx: Context | None = None
 
 
@@ -95,7 +100,10 @@ def to_call(script: ScriptArguments, source: Relation | None) -> Call:
     options["tags"] = text_list("tags", script.tags or None) or None
     if source is not None:
         options |= _distribution(script, source.types)
-    return Call(source.query if source else None, str(script.script_command), options, _shipped(script))
+    access = granted(script.network, script.read_folders, script.write_folders, script.secrets or {})
+    return Call(
+        source.query if source else None, str(script.script_command), options, _shipped(script), access=access
+    )
 
 
 def local_path(script: ScriptArguments, file_name: FilePath) -> Path:
@@ -110,14 +118,17 @@ def _check_types(script: ScriptArguments) -> None:
     for name in ("script_name", "files_local_path"):
         if getattr(script, name) is not None:
             check_path(name, getattr(script, name))
-    for path in _files(script):
-        check_path("each of files", path)
+    path_list("files", script.files)
     for name in ("delimiter", "quotechar"):
         check_type(name, getattr(script, name), str | None, "a str")
     text_list("data_partition_column", script.data_partition_column)
     text_list("data_hash_column", script.data_hash_column)
     _ordering(script)
     check_type("is_local_order", script.is_local_order, bool, "a bool")
+    check_type("network", script.network, bool, "a bool")
+    for name in ("read_folders", "write_folders"):
+        check_type(name, getattr(script, name), list | tuple, "a list of folders")
+    check_type("secrets", script.secrets, Mapping | None, "a dict of variable names and values")
     check_type("amps", script.amps, int | None, "an int")
     check_type("timeout", script.timeout, int | float | None, "a number of seconds")
     text_list("tags", script.tags or None)
@@ -189,14 +200,17 @@ def _distribution(script: ScriptArguments, columns: Collection[str]) -> dict[str
     }
 
 
-def _files(script: ScriptArguments) -> Sequence[FilePath]:
-    check_type("files", script.files, str | PathLike | Sequence | None, "a path or a list of paths")
-    return [script.files] if isinstance(script.files, str | PathLike) else script.files or []
+def path_list(name: str, value: FilePath | Sequence[FilePath] | None) -> Sequence[FilePath]:
+    check_type(name, value, str | PathLike | Sequence | None, "a path or a list of paths")
+    paths = [value] if isinstance(value, str | PathLike) else value or []
+    for path in paths:
+        check_path(f"each of {name}", path)
+    return paths
 
 
 def _shipped(script: ScriptArguments) -> dict[str, bytes]:
     paths: dict[str, Path] = {}
-    for path in (local_path(script, name) for name in _files(script)):
+    for path in (local_path(script, name) for name in path_list("files", script.files)):
         if paths.setdefault(path.name, path) != path:
             raise WrongValue(
                 f"two of files are named {path.name!r}", hint="A script sees them in one folder."

@@ -24,6 +24,7 @@ from stoperator.client.errors import (
     WrongType,
     WrongValue,
 )
+from stoperator.client.function_methods import FunctionMethods
 from stoperator.client.names import column_named
 from stoperator.client.relation import Relation
 from stoperator.client.storing import store
@@ -31,7 +32,7 @@ from stoperator.client.storing import store
 Names = str | Sequence[str]
 
 
-class DataFrame:
+class DataFrame(FunctionMethods):
     """Rows in the database. Nothing is fetched until you print, count or convert them.
 
     `data` is a table's name, a SQLAlchemy select, or a pandas DataFrame, which is copied to a temporary
@@ -289,7 +290,7 @@ def _relation(data: object, query: str | None, ctx: Context | None) -> Relation:
     context = context_or_current(ctx)
     if query is not None:
         check_text("query", query)
-        return relation.of_query(context, query)
+        return relation.of_query(context, context.statements.query(query))
     if isinstance(data, sqlalchemy.SelectBase):
         return relation.of_query(context, sql_text(data))
     if isinstance(data, str):

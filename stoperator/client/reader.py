@@ -15,12 +15,12 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet
 
-from stoperator.client.csv_copy import TYPE_KEY
 from stoperator.client.reading.delimited import load_delimited
 from stoperator.client.reading.duck import connect
 from stoperator.client.reading.json_lines import load_json
 from stoperator.client.reading.options import Options, spelled
 from stoperator.errors import InputFileError
+from stoperator.guest.csv_copy import TYPE_KEY
 
 BATCH_ROWS = 16_384
 PARQUET = (".parquet", ".pq")

@@ -11,9 +11,10 @@ import psycopg
 import pyarrow as pa
 from psycopg import sql
 
-from stoperator.client.csv_copy import column_type, encode
 from stoperator.client.settings import UTF8, settings
 from stoperator.errors import BadValue, InvalidOption, InvalidSource, InvalidTarget, translated_errors
+from stoperator.guest.channel import Refusal
+from stoperator.guest.csv_copy import column_type, encode
 from stoperator.placement.call import Connection
 
 if TYPE_CHECKING:
@@ -70,14 +71,17 @@ def _batches(data: Any, text_columns: Collection[str]) -> pa.RecordBatchReader:
         return pa.table(data).to_reader()
     import pandas as pd
 
-    from stoperator.client.from_pandas import from_pandas
+    from stoperator.guest.from_pandas import from_pandas
 
     if not isinstance(data, pd.DataFrame):
         raise InvalidSource(
             f"cannot load a value of type {type(data).__name__}",
             hint="Give a pandas DataFrame, Arrow data or the path of a file.",
         )
-    return from_pandas(data).to_reader()
+    try:
+        return from_pandas(data).to_reader()
+    except Refusal as refusal:
+        raise BadValue(str(refusal), hint=refusal.outcome["hint"]) from None
 
 
 def _columns(connection: Connection, table: sql.Composable) -> dict[str, str]:

@@ -1,11 +1,11 @@
 """An AMP runs instances one after another, each through a script process, by the plan's protocol."""
 
 import threading
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
 from stoperator.engine import machine
+from stoperator.engine.crew import Backlog
 from stoperator.engine.instance import Instance
 from stoperator.engine.launch.launcher import Launcher, Process
 from stoperator.engine.output import Output
@@ -21,8 +21,6 @@ _THREAD_COUNTS = [
 
 
 class Reports(Protocol):
-    def instance_started(self, instance: Instance) -> None: ...
-
     def instance_ended(self, instance: Instance, error: Error | None) -> None: ...
 
 
@@ -39,21 +37,19 @@ class Amp:
     reports: Reports
     stopping: threading.Event
     bell: Bell
-    # Waits for the next one, and ends with the run.
-    instances: Iterator[Instance]
+    backlog: Backlog
 
     def start_process(self) -> Process:
-        plan = self.plan
-        threads = str(max(machine.cores() // plan.amps, 1))
-        return self.launcher.start(
-            {
-                **dict.fromkeys(_THREAD_COUNTS, threads),
-                # In the C locale, awk and grep take any bytes.
-                "LANG": "C.UTF-8" if plan.wire.charset == "utf-8" else "C",
-                "PYTHONIOENCODING": plan.wire.codec,
-                "STO_AMP": str(self.number),
-                "STO_AMPS": str(plan.amps),
-                "STO_RUN_ID": plan.run_id,
-                **plan.access.secrets,
-            }
-        )
+        return self.launcher.start({**variables(self.plan, self.number), **self.plan.access.secrets})
+
+
+def variables(plan: Plan, amp: int) -> dict[str, str]:
+    return {
+        **dict.fromkeys(_THREAD_COUNTS, str(max(machine.cores() // plan.amps, 1))),
+        # In the C locale, awk and grep take any bytes.
+        "LANG": "C.UTF-8" if plan.wire.charset == "utf-8" else "C",
+        "PYTHONIOENCODING": plan.wire.codec,
+        "STO_AMP": str(amp),
+        "STO_AMPS": str(plan.amps),
+        "STO_RUN_ID": plan.run_id,
+    }

@@ -1,9 +1,8 @@
 """A run's own AMPs. Each is a thread that drives script processes, and starts when it first has work."""
 
-import queue
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable
 
 from stoperator.engine.instance import Instance
 from stoperator.engine.pump import Bell
@@ -12,11 +11,60 @@ from stoperator.engine.pump import Bell
 _MOST_WAITING_PARTITIONS = 20_000
 
 
+class Backlog:
+    """Instances that wait for an AMP."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[Instance] = deque()
+        self._changed = threading.Condition()
+        self._is_closed = False
+        self._idle: set[Bell] = set()
+
+    def put(self, instance: Instance) -> None:
+        with self._changed:
+            if len(self._waiting) >= _MOST_WAITING_PARTITIONS:
+                self._changed.wait_for(lambda: len(self._waiting) <= _MOST_WAITING_PARTITIONS // 2)
+            if not self._is_closed:
+                self._waiting.append(instance)
+                self._announce()
+
+    def close(self, drop: bool = False) -> None:
+        with self._changed:
+            self._is_closed = True
+            if drop:
+                self._waiting.clear()
+            self._announce()
+
+    def take(self, amp: int, instead_of_waiting: Bell | None = None) -> Instance | None:
+        """None at the end. Given a bell, also None while there is nothing, and it rings when there is."""
+        with self._changed:
+            if instead_of_waiting is None:
+                self._changed.wait_for(lambda: self._waiting or self._is_closed)
+            elif not self._waiting:
+                self._idle.add(instead_of_waiting)
+            if not self._waiting:
+                return None
+            if len(self._waiting) == _MOST_WAITING_PARTITIONS // 2 + 1:
+                self._changed.notify_all()
+            instance = self._waiting.popleft()
+            instance.amp = amp
+            return instance
+
+    @property
+    def is_over(self) -> bool:
+        return self._is_closed and not self._waiting
+
+    def _announce(self) -> None:
+        self._changed.notify_all()
+        while self._idle:
+            self._idle.pop().ring()
+
+
 class Crew:
-    def __init__(self, amps: int, work: Callable[[int, Bell, Iterator[Instance]], None]) -> None:
+    def __init__(self, amps: int, work: Callable[[int, Bell, Backlog], None]) -> None:
         self._amps = amps
         self._work = work
-        self._partitions: queue.Queue[Instance | None] = queue.Queue(_MOST_WAITING_PARTITIONS)
+        self._partitions = Backlog()
         self._changed = threading.Condition()
         self._bells: list[Bell] = []
         self._working = 0
@@ -24,16 +72,19 @@ class Crew:
         self.stopping = threading.Event()
 
     def submit(self, instance: Instance) -> None:
-        if instance.amp is not None:
-            self._start(instance.amp, iter([instance]))
-            return
-        if len(self._bells) < self._amps:
-            self._start(len(self._bells), self._take_partitions(len(self._bells)))
-        self._put(instance)
+        if instance.amp is None:
+            self._partitions.put(instance)
+            if len(self._bells) < self._amps:
+                self._start(len(self._bells), self._partitions)
+        else:
+            own = Backlog()
+            own.put(instance)
+            own.close()
+            self._start(instance.amp, own)
 
     def close(self) -> None:
         """No more instances will come."""
-        self._put(None)
+        self._partitions.close()
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
@@ -41,38 +92,20 @@ class Crew:
     def stop(self) -> None:
         with self._changed:
             self.stopping.set()
-            self._is_closed = True
             for bell in self._bells:
                 bell.ring()
-            self._changed.notify_all()
+        self._partitions.close(drop=True)
+        self.close()
 
     def wait(self, seconds: float) -> bool:
         """Whether all the work is over."""
         with self._changed:
             return self._changed.wait_for(lambda: self._is_closed and not self._working, seconds)
 
-    def _put(self, instance: Instance | None) -> None:
-        while not self.stopping.is_set():
-            with suppress(queue.Full):
-                self._partitions.put(instance, timeout=0.05)
-                return
-
-    def _take_partitions(self, amp: int) -> Iterator[Instance]:
-        while not self.stopping.is_set():
-            try:
-                instance = self._partitions.get(timeout=0.05)
-            except queue.Empty:
-                continue
-            if instance is None:
-                self._put(None)
-                return
-            instance.amp = amp
-            yield instance
-
-    def _start(self, amp: int, instances: Iterator[Instance]) -> None:
+    def _start(self, amp: int, backlog: Backlog) -> None:
         def work() -> None:
             try:
-                self._work(amp, bell, instances)
+                self._work(amp, bell, backlog)
             finally:
                 bell.close()
                 with self._changed:

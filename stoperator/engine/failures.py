@@ -37,10 +37,11 @@ def place_of(instance: Instance, plan: Plan) -> str:
 
 def of_output(fault: OutputFault, plan: Plan) -> Error:
     printed = _short(redact(fault.printed or "", plan.access.secrets.values()))
+    unit = "line" if plan.protocol == "lines" else "row"
     if fault.column is not None:
-        message = f'line {fault.line}, column "{fault.column}": {printed!r} {fault.problem}'
+        message = f'{unit} {fault.line}, column "{fault.column}": {printed!r} {fault.problem}'
     else:
-        message = f"line {fault.line}: {fault.problem}" + (f": {printed!r}" if printed else "")
+        message = f"{unit} {fault.line}: {fault.problem}" + (f": {printed!r}" if printed else "")
     return fault.kind(message, hint=fault.hint)
 
 

@@ -5,8 +5,14 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from stoperator.engine.spool import Span
+
+
+class Piece(NamedTuple):
+    span: Span
+    rows: int
 
 
 def _nobody_waits() -> None:
@@ -21,20 +27,20 @@ class Instance:
     key: list[str | None] | None = None
 
     # The router appends, and the AMP takes.
-    input: deque[Span] = field(default_factory=deque)
+    input: deque[Piece] = field(default_factory=deque)
     input_is_complete: bool = False
     wake: Callable[[], None] = _nobody_waits
 
     started_at: float | None = None
-    has_ended: bool = False
+    ended_at: float | None = None
     rows_in: int = 0
     rows_out: int = 0
     peak_memory: int | None = None
     exit_status: int | None = None
     stderr: str = ""
 
-    def add_input(self, span: Span) -> None:
-        self.input.append(span)
+    def add_input(self, piece: Piece) -> None:
+        self.input.append(piece)
         self.wake()
 
     def end_input(self) -> None:

@@ -8,6 +8,7 @@ from stoperator.engine.amp import Amp
 from stoperator.engine.instance import Instance
 from stoperator.engine.pump import Pump
 from stoperator.engine.sink import Sink
+from stoperator.engine.stderr import Transcript
 from stoperator.engine.wire.decoder import Decoder
 from stoperator.engine.wire.faults import OutputFault
 from stoperator.errors import Error
@@ -19,14 +20,14 @@ _PATIENCE_SECONDS = 0.2
 
 
 def serve(amp: Amp) -> None:
-    for instance in amp.instances:
-        amp.reports.instance_started(instance)
+    while instance := amp.backlog.take(amp.number):
+        instance.started_at, error = time.time(), None
         try:
             _run(amp, instance)
-        except Error as error:
-            amp.reports.instance_ended(instance, error)
-        else:
-            amp.reports.instance_ended(instance, None)
+        except Error as raised:
+            error = raised
+        instance.ended_at = time.time()
+        amp.reports.instance_ended(instance, error)
 
 
 def _run(amp: Amp, instance: Instance) -> None:
@@ -34,19 +35,20 @@ def _run(amp: Amp, instance: Instance) -> None:
         # Read first: the router adds the last rows before it sets this.
         is_complete = instance.input_is_complete
         if instance.input:
-            return amp.spool.read(instance.input.popleft())
+            return amp.spool.read(instance.input.popleft().span)
         return None if is_complete else b""
 
     instance.wake = amp.bell.ring
     reader = _Reader(amp, instance)
+    transcript = Transcript(amp.plan)
     with closing(amp.start_process()) as process:
-        pump = Pump(process, amp.plan, amp.bell, next_input)
+        pump = Pump(process, amp.plan, amp.bell, next_input, transcript)
         try:
             while pump.exit_status is None and not amp.stopping.is_set():
                 reader.read_when_due()
                 reader.add(pump.step())
         finally:
-            instance.stderr = pump.transcript.take()
+            instance.stderr = transcript.take()
             instance.peak_memory = pump.peak_memory
             instance.exit_status = pump.exit_status
     if pump.exit_status is None:

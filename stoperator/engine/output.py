@@ -4,10 +4,10 @@ import json
 import threading
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from stoperator.engine.spool import Budget, Span, Spool
-from stoperator.engine.wire.decoder import Rows
 
 # SQL holds a chunk in memory a few times over while it parses it.
 _CHUNK_BYTES = 1 << 20
@@ -26,13 +26,16 @@ class Output:
         self._is_finished = False
         self.row_count = 0
 
-    def append(self, rows: Rows, origin: str) -> None:
-        lines = rows.lines
-        numbering = [lines.start, lines.stop] if isinstance(lines, range) else {"lines": lines}
+    def append(self, rows: bytes, origins: list[tuple[str, Sequence[int]]]) -> None:
+        """`origins` gives, in turn, an instance and the line number of each row that it has here."""
+        entries = [
+            [place, [lines.start, lines.stop] if isinstance(lines, range) else {"lines": lines}]
+            for place, lines in origins
+        ]
         with self._changed:
-            self._rows.append(rows.text)
-            self._origins.append(json.dumps([origin, numbering]).encode() + b"\n")
-            self.row_count += len(lines)
+            self._rows.append(rows)
+            self._origins.append(json.dumps(entries).encode() + b"\n")
+            self.row_count += sum(len(lines) for _, lines in origins)
             if self._rows.size - self._cuts[-1] >= _CHUNK_BYTES:
                 self._cut()
 
@@ -62,13 +65,13 @@ class Output:
         chunk = self._cuts.index(start)
         text = self.read(start, self._cuts[chunk + 1]).split(b"\n")[row]
         first, last = self._origin_cuts[chunk : chunk + 2]
-        for entry in self._origins.read(Span(first, last - first)).splitlines():
-            origin, numbering = json.loads(entry)
+        blocks = map(json.loads, self._origins.read(Span(first, last - first)).splitlines())
+        for origin, numbering in chain.from_iterable(blocks):
             lines: Sequence[int] = numbering["lines"] if isinstance(numbering, dict) else range(*numbering)
             if row < len(lines):
-                break
+                return origin, lines[row], text
             row -= len(lines)
-        return origin, lines[row], text
+        raise IndexError(row)
 
     def close(self) -> None:
         self._rows.close()

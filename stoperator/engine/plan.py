@@ -9,6 +9,7 @@ from typing import Any
 
 from stoperator.engine import machine
 from stoperator.errors import EngineUnavailable, Error, LimitExceeded
+from stoperator.guest.channel import REDIRECTION
 
 VERSION = 1
 
@@ -112,7 +113,7 @@ class Plan:
         granted = plan.get("authorization")
         return cls(
             run_id=plan["run_id"],
-            command=request["command"],
+            command=(REDIRECTION if request["protocol"] == "frames" else "") + request["command"],
             protocol=request["protocol"],
             distribution=request["distribution"],
             keys=request["keys"],

@@ -51,7 +51,12 @@ class Bell:
 
 class Pump:
     def __init__(
-        self, process: Process, plan: Plan, bell: Bell, next_input: Callable[[], bytes | None]
+        self,
+        process: Process,
+        plan: Plan,
+        bell: Bell,
+        next_input: Callable[[], bytes | None],
+        transcript: Transcript,
     ) -> None:
         """`next_input` gives b"" when there is nothing yet, and None at the end."""
         self._process = process
@@ -64,7 +69,7 @@ class Pump:
         self._started = time.monotonic()
         self._measure_at = self._started + _FIRST_MEASUREMENT
         self._exit_wait = 0.0001
-        self.transcript = Transcript(plan.limits.stderr, plan.wire.codec, plan.access.secrets.values())
+        self._transcript = transcript
         self.peak_memory: int | None = None
         # Set once the process has ended and all its output has been given.
         self.exit_status: int | None = None
@@ -73,6 +78,7 @@ class Pump:
         if self._naps:
             widen(process.stdin)
             widen(process.stdout)
+            widen(process.stderr)
 
     def step(self) -> bytes:
         """Waits a moment at most, and gives what came from stdout. Raises if a limit is passed."""
@@ -80,9 +86,10 @@ class Pump:
         ready = self._wait()
         if self._bell.heard in ready:
             os.read(self._bell.heard, 4096)
-        if self._process.stderr in ready:
-            self.transcript.add(self._read(self._process.stderr))
         output = self._read(self._process.stdout) if self._process.stdout in ready else b""
+        # Afterwards, so that whatever was logged before this output has been seen.
+        logged = self._read(self._process.stderr) if output or self._process.stderr in ready else b""
+        self._transcript.add(logged)
         now = time.monotonic()
         may_have_ended = now >= self._measure_at or not self._readable
         if may_have_ended and (status := self._process.exit_status()) is not None:
@@ -90,7 +97,11 @@ class Pump:
         if now >= self._measure_at:
             self._measure(self._process.usage())
             self._measure_at = now + min(now - self._started, _MEASURE_EVERY)
-        if self._naps and 0 < len(output) < PIPE_BYTES // 16 and now - self._started > _MEASURE_EVERY:
+        if (
+            self._naps
+            and 0 < len(output) + len(logged) < PIPE_BYTES // 16
+            and now - self._started > _MEASURE_EVERY
+        ):
             time.sleep(NAP_SECONDS)
         return output
 
@@ -144,7 +155,7 @@ class Pump:
 
     def _end(self, status: int) -> bytes:
         """One read empties a pipe. Waiting for its end would hang on a grandchild that holds it open."""
-        self.transcript.add(self._read(self._process.stderr))
+        self._transcript.add(self._read(self._process.stderr))
         output = self._read(self._process.stdout)
         self.exit_status = status
         self._measure(Usage(self._process.final_memory(), 0, False))

@@ -54,7 +54,7 @@ class Recorder:
             "key_values": instance.key,
             "state": state,
             "started_at": timestamp(instance.started_at),
-            "ended_at": timestamp(),
+            "ended_at": timestamp(instance.ended_at),
             "rows_in": instance.rows_in,
             "rows_out": instance.rows_out,
             "peak_memory": instance.peak_memory,

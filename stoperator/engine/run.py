@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from stoperator.engine import failures, files, lines, records
+from stoperator.engine import failures, files, frames, lines, records
 from stoperator.engine.amp import Amp
-from stoperator.engine.crew import Crew
+from stoperator.engine.crew import Backlog, Crew
 from stoperator.engine.instance import Instance
 from stoperator.engine.intake import Intake
 from stoperator.engine.launch.launcher import Launcher
@@ -17,14 +17,13 @@ from stoperator.engine.output import Output
 from stoperator.engine.plan import Plan
 from stoperator.engine.pump import Bell
 from stoperator.engine.spool import Budget, Spool
-from stoperator.engine.wire.encoder import Encoder
 from stoperator.engine.wire.escapes import as_printed
 from stoperator.engine.wire.faults import OutputFault
 from stoperator.errors import BadValue, EngineUnavailable, Error, PartitionsSkipped, TimeLimitExceeded
 
 _PROGRESS_SECONDS = 0.25
 
-_PROTOCOLS = {"lines": lines.serve}
+_PROTOCOLS = {"lines": lines.serve, "frames": frames.serve}
 
 
 class Run:
@@ -43,7 +42,7 @@ class Run:
         self.output = Output(folder, self._budget)
         self._spool = Spool(folder, self._budget)
         self._crew = Crew(plan.amps, self._work)
-        self._intake = Intake(plan, self._spool, lambda rows: self._encoder.encode(rows), self._crew.submit)
+        self._intake = Intake(plan, self._spool, self._crew.submit)
         self.has_all_input = False
         self._first_skipped: Error | None = None
         self._failing = threading.Lock()
@@ -54,12 +53,12 @@ class Run:
         with self._failing_on_error():
             if self.plan.refusal:
                 raise self.plan.refusal
-            self._encoder = Encoder(self.plan.input, self.plan.wire)
             self._launcher = launcher = choose_launcher()
             reason = launcher.unconfined_reason
             self.recorder.record.update(confined=reason is None, unconfined_reason=reason)
             files.receive(self.plan, parts, cache)
             files.lay_out(self.plan, cache, self._folder / "script" / "files")
+            self._intake.start(self._folder / "script" / "files")
             launcher.prepare(self.plan, self._folder / "script")
         self._supervisor.start()
 
@@ -114,11 +113,7 @@ class Run:
             hint=f"SELECT key, error FROM sto.instances WHERE run_id = '{self.plan.run_id}' AND state = 'failed'",
         )
 
-    def instance_started(self, instance: Instance) -> None:
-        instance.started_at = time.time()
-
     def instance_ended(self, instance: Instance, error: Error | None) -> None:
-        instance.has_ended = True
         instance.input.clear()
         if error is None:
             was_stopped = instance.exit_status is None
@@ -135,11 +130,11 @@ class Run:
         # The log is on the same disk.
         self._budget.spend(len(instance.stderr))
 
-    def _work(self, number: int, bell: Bell, instances: Iterator[Instance]) -> None:
+    def _work(self, number: int, bell: Bell, backlog: Backlog) -> None:
         with self._failing_on_error():
             stopping = self._crew.stopping
             amp = Amp(
-                number, self.plan, self._launcher, self._spool, self.output, self, stopping, bell, instances
+                number, self.plan, self._launcher, self._spool, self.output, self, stopping, bell, backlog
             )
             _PROTOCOLS[self.plan.protocol](amp)
 

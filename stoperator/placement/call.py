@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -10,8 +11,10 @@ import psycopg
 from psycopg import sql
 
 from stoperator.engine.plan import Access, Replay
+from stoperator.errors import InvalidOption
 
 Connection = psycopg.Connection[Any]
+StrPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Call:
     options: Mapping[str, object] = field(default_factory=dict)
     # Shipped for this run alone, by file name, byte for byte.
     files: Mapping[str, bytes] = field(default_factory=dict)
+    # Further folders that hold the shipped files, where the script runs on the caller's own machine.
+    folders: tuple[str, ...] = ()
     # What the script may reach, where it runs on the caller's own machine.
     access: Access = field(default_factory=Access)
     replay: Replay | None = None
@@ -38,6 +43,22 @@ class Call:
     def file_parameters(self) -> list[object]:
         """The arguments of sto._shipped."""
         return [list(self.files), list(self.files.values())]
+
+
+def granted(
+    network: bool, read: Iterable[StrPath], write: Iterable[StrPath], secrets: Mapping[str, str]
+) -> Access:
+    """What a user allows a script on their own machine."""
+
+    def folders(paths: Iterable[StrPath]) -> tuple[str, ...]:
+        absolute = tuple(os.path.abspath(os.path.expanduser(path)) for path in paths)
+        if missing := [path for path in absolute if not os.path.isdir(path)]:
+            raise InvalidOption(f"there is no folder {missing[0]}", hint="Create it, or correct the path.")
+        return absolute
+
+    if not all(str(name).isidentifier() and isinstance(value, str) for name, value in secrets.items()):
+        raise InvalidOption("each secret must be a string, named as an environment variable")
+    return Access(network, folders(read), folders(write), dict(secrets))
 
 
 def script_bytes(content: bytes) -> bytes:
@@ -63,6 +84,8 @@ class Outcome:
     run_id: str
     rows: int
     skipped_instances: int
+    # The end of it. Only a placement that runs the engine in this process has it at hand.
+    stderr: str = ""
 
 
 class Placement(Protocol):

@@ -13,7 +13,6 @@ from typing import Any
 
 import psycopg
 from psycopg import sql
-from psycopg.types.json import Jsonb
 
 from stoperator.engine import files
 from stoperator.engine.launch.choose import host_launcher
@@ -24,7 +23,7 @@ from stoperator.engine.run import Run
 from stoperator.errors import Cancelled, Error, translated_errors
 from stoperator.placement.call import Call, Connection, Outcome, Progress
 from stoperator.placement.copy_out import copy_out
-from stoperator.placement.loading import blame_bad_value, load
+from stoperator.placement.loading import blame_bad_value, json_text, load
 
 
 def local_launcher(plan: Plan) -> Launcher:
@@ -36,10 +35,12 @@ class ClientPlacement:
         self,
         connect: Callable[[], Connection] | None,
         choose_launcher: Callable[[Plan], Launcher] = local_launcher,
+        on_instances: Callable[[list[Record]], None] | None = None,
     ) -> None:
-        """Without `connect`, runs leave no record in the database."""
+        """Without `connect`, runs leave no record in the database. `on_instances` hears of those that end."""
         self._connect = connect
         self._choose_launcher = choose_launcher
+        self._on_instances = on_instances
 
     def run_into(
         self,
@@ -52,7 +53,7 @@ class ClientPlacement:
             # Tuples, whatever rows the connection's owner prefers.
             cursor = stack.enter_context(psycopg.RawCursor(connection, row_factory=psycopg.rows.tuple_row))
             planned, destination = _plan(cursor, target, call)
-            journal = stack.enter_context(closing(_Journal(self._connect, on_progress)))
+            journal = stack.enter_context(closing(_Journal(self._connect, on_progress, self._on_instances)))
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stoperator-")))
             run = stack.enter_context(closing(self._start(cursor, planned, call, folder, journal)))
             try:
@@ -62,28 +63,32 @@ class ClientPlacement:
                     rows = load(cursor, planned, destination, run)
             except BaseException as error:
                 raise _ended(cursor, planned, run, error) from None
-        return Outcome(run.plan.run_id, rows, run.recorder.record["instances_failed"])
+        record = run.recorder.record
+        return Outcome(run.plan.run_id, rows, record["instances_failed"], record.get("stderr", ""))
 
     def _start(
         self, cursor: psycopg.RawCursor[Any], planned: Record, call: Call, folder: Path, journal: "_Journal"
     ) -> Run:
         admission = "SELECT sto._admit_client(sto._ticket(), $3, sto._shipped($1::text[], $2::bytea[]))"
-        rows = cursor.stream(admission, [*call.file_parameters(), Jsonb(planned["request"])])
-        lines = (line.encode() for (line,) in rows)
-        plan = replace(Plan.from_json(files.read_header(lines)), access=call.access, replay=call.replay)
-        journal.run_id = plan.run_id
-        run = Run(plan, folder, journal)
-        run.start(lines, folder / "cache", lambda: self._choose_launcher(plan))
-        # The connection is busy until the last line has been read, even if the run has failed already.
-        for _ in lines:
-            pass
+        # A Generator, which must be closed: it holds the connection's lock.
+        rows: Any = cursor.stream(admission, [*call.file_parameters(), json_text(planned["request"])])
+        with closing(rows):
+            lines = (line.encode() for (line,) in rows)
+            plan = replace(Plan.from_json(files.read_header(lines)), access=call.access, replay=call.replay)
+            plan = replace(plan, folders=[*plan.folders, *((folder, folder) for folder in call.folders)])
+            journal.run_id = plan.run_id
+            run = Run(plan, folder, journal)
+            run.start(lines, folder / "cache", lambda: self._choose_launcher(plan))
+            # The connection is busy until the last line has been read, even if the run has failed already.
+            for _ in lines:
+                pass
         return run
 
 
 def _plan(cursor: psycopg.RawCursor[Any], target: str, call: Call) -> tuple[Record, Record]:
     path = sql.SQL("current_setting('search_path')")
     if call.options.get("returns") is None:
-        returns = sql.SQL("sto._target_returns({}, {})").format(path, target)
+        returns = sql.SQL("sto._target_returns({}, {}, {})").format(path, target, call.source)
         call = replace(call, options={**call.options, "returns": returns})
     query = sql.SQL("SELECT plan, sto._target(plan, {}) FROM sto._plan({}, {}) AS plan")
     [(planned, destination)] = cursor.execute(query.format(target, path, call.arguments()), prepare=False)
@@ -120,10 +125,14 @@ class _Journal:
     run_id: str
 
     def __init__(
-        self, connect: Callable[[], Connection] | None, on_progress: Callable[[Progress], None] | None
+        self,
+        connect: Callable[[], Connection] | None,
+        on_progress: Callable[[Progress], None] | None,
+        on_instances: Callable[[list[Record]], None] | None,
     ) -> None:
         self._connect = connect
         self._on_progress = on_progress
+        self._on_instances = on_instances
         self._connection: Connection | None = None
         self._interrupt: Callable[[], None] | None = None
         self._interrupting = threading.Lock()
@@ -142,6 +151,8 @@ class _Journal:
         with self._interrupting, suppress(psycopg.Error):
             if self._interrupt and record["state"] == "failed":
                 self._interrupt()
+        if self._on_instances:
+            self._on_instances(instances)
         if self._on_progress:
             done = record["instances_done"]
             self._on_progress(Progress(record["rows_in"], record["rows_out"], done, record.get("instances")))

@@ -1,5 +1,6 @@
 import gzip
 import os
+import signal
 import tempfile
 import threading
 from datetime import UTC, date, datetime
@@ -9,9 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from stoperator.client.csv_copy import column_type
 from stoperator.client.reader import read_file
+from stoperator.client.reading.duck import connect
 from stoperator.errors import InputFileError, InvalidOption
+from stoperator.guest.csv_copy import column_type
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped as a title")
 
@@ -109,6 +111,7 @@ def test_types(read, values, kind, expected):
         ("x;y\n1.234;a\n", "--decimal", {"decimal": ","}, [1234]),
         ('x,y\n"1,5",a\n', "list", {"decimal": ","}, ["1.5"]),
         ("x,y;z\na,b;c\n", "--input-delimiter", {"delimiter": ","}, ["a"]),
+        ("a,a\nb,c\n", "two columns 'a'", {"header": False}, ["a", "b"]),
         ("x,2024\na,1\n", "--header", {"header": True}, ["a"]),
         ("1,2\n3,4\n", "--no-header", {"header": False}, [1, 3]),
         ("1,2\n3,4\nx,y,z\n5,6,7\n8,9,0\n", "row 1.*fewer", {"skip_rows": 2}, [5, 8]),
@@ -220,6 +223,12 @@ def test_gzip_and_pipes(read, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     threading.Thread(target=(tmp_path / "pipe").write_text, args=[CLEAN]).start()
     assert read_file(tmp_path / "pipe").read_all().to_pydict() == TABLE
+
+
+def test_ctrl_c_inside_duckdb_stays_a_keyboard_interrupt(tmp_path):
+    with pytest.raises(KeyboardInterrupt), connect(str(tmp_path)) as database:
+        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+        database.execute("SELECT max(hash(n)) FROM range(1000000000000) AS r(n)").fetchall()
 
 
 def test_no_copy_is_left_behind(read, tmp_path, monkeypatch):

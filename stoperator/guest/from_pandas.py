@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from stoperator.client.csv_copy import TYPE_KEY, json_text
-from stoperator.errors import BadValue
+from .channel import Refusal
+from .csv_copy import TYPE_KEY, json_text
 
 
 def from_pandas(frame: pd.DataFrame) -> pa.Table:
@@ -28,9 +28,10 @@ def _column(name: str, values: pd.Series[Any]) -> tuple[pa.Field, pa.Array]:
     try:
         column, sql_type = _objects(values) if values.dtype == object else (pa.array(values), None)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
-        raise BadValue(
+        raise Refusal(
+            "BadValue",
             f'column "{name}" has no single type: {error}',
-            hint="Convert it first, for instance with astype(str).",
+            "Convert it first, for instance with astype(str).",
         ) from None
     return pa.field(name, column.type, metadata=sql_type and {TYPE_KEY: sql_type}), column
 

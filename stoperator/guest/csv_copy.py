@@ -87,6 +87,8 @@ def _writable(column: pa.Array, target: str) -> pa.Array:
     if source == "timestamptz":
         # Arrow would print the zone's offset without its seconds.
         return column.cast(pa.timestamp(kind.unit, "UTC"))
+    if pa.types.is_boolean(kind) and target in _INTEGERS:
+        return column.cast(pa.int8())
     if pa.types.is_floating(kind) and target in _INTEGERS:
         # pandas turns integers into floats around a NULL, and Arrow prints large ones with an exponent.
         exact = pc.and_(pc.equal(pc.trunc(column), column), pc.less(pc.abs(column), 2.0**53))

@@ -1,0 +1,90 @@
+"""`stoperator runs` and `stoperator replay`: seeing what ran, and running one instance again."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stoperator.cli.formats import Format
+from stoperator.cli.local_files import shipped
+from stoperator.cli.options import Url
+
+_RESULT_TABLE = "pg_temp.stoperator_replay"
+_LISTING = """(
+    SELECT {id} AS run, date_trunc('second', started_at)::timestamp AS started, state,
+        round(extract(epoch FROM coalesce(ended_at, now()) - started_at), 2) AS seconds,
+        rows_in, rows_out, instances_failed AS failed, array_to_string(tags, ',') AS tags, command
+    FROM sto.runs
+    WHERE tags @> {tags}::text[] AND state = coalesce({state}, state)
+    ORDER BY started_at DESC LIMIT {limit})"""
+
+
+def runs(
+    run: Annotated[str | None, typer.Argument(help="Show this run: its id, or the start of it.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="Only runs with this tag. Repeatable.")] = None,
+    state: Annotated[
+        str | None, typer.Option(help="Only those running, succeeded, partial, failed or cancelled.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many of the latest to list.")] = 20,
+    format: Annotated[Format, typer.Option(help="How to print the list.")] = Format.table,
+    url: Url = None,
+) -> None:
+    """List your runs, or show one: its stderr, its slowest partitions and the load on each AMP."""
+    from psycopg import sql
+
+    from stoperator.admin.embedded import database_url
+    from stoperator.cli.output import print_rows
+    from stoperator.cli.run_report import print_report
+    from stoperator.cli.session import session
+    from stoperator.client.replaying import find_run
+
+    with session(database_url(url)) as connection:
+        if run is not None:
+            print_report(connection, find_run(connection, run))
+            return
+        shown_id = sql.SQL("left(run_id::text, 8)" if format is Format.table else "run_id")
+        listing = sql.SQL(_LISTING).format(id=shown_id, tags=tag or [], state=state, limit=limit)
+        print_rows(connection, listing.as_string(connection), format)
+
+
+def replay(
+    run: Annotated[str, typer.Argument(help="The run's id, or the start of it.")],
+    key: Annotated[
+        str | None,
+        typer.Option(help="The partition's key, or the AMP's number. Default: the first that failed."),
+    ] = None,
+    keep: Annotated[
+        Path | None, typer.Option(help="Leave the input, files and command in this folder.")
+    ] = None,
+    file: Annotated[
+        list[Path] | None, typer.Option(help="A script that the run shipped. Repeatable.")
+    ] = None,
+    binary_file: Annotated[list[Path] | None, typer.Option(help="Likewise, byte for byte.")] = None,
+    format: Annotated[Format, typer.Option(help="How to print the rows.")] = Format.table,
+    url: Url = None,
+) -> None:
+    """Run one instance of a run again on this machine, on the source's rows as they are now."""
+    import sys
+
+    from stoperator.admin.embedded import database_url
+    from stoperator.cli.harmless import harmless
+    from stoperator.cli.output import print_rows
+    from stoperator.cli.session import session, warn
+    from stoperator.client import replaying
+    from stoperator.placement.client import ClientPlacement
+
+    files = shipped(file or [], binary_file or [])
+    with session(database_url(url)) as connection:
+        record = replaying.find_run(connection, run)
+        instance = replaying.find_instance(connection, record, key)
+        call = replaying.call_of(record, instance, files, keep)
+        replaying.restore_settings(connection, record)
+        for difference in replaying.changes(connection, record, files):
+            warn(difference)
+        try:
+            outcome = ClientPlacement(None).run_into(connection, _RESULT_TABLE, call)
+        finally:
+            if keep and (keep / "run").exists():
+                print(harmless(f"{keep / 'run'} repeats the command on {keep / 'input'}."), file=sys.stderr)
+        print(harmless(outcome.stderr), end="", file=sys.stderr)
+        print_rows(connection, _RESULT_TABLE, format)

@@ -1,0 +1,228 @@
+"""The frames protocol: one process an AMP, which serves many instances. guest/channel.py has the format."""
+
+import io
+import time
+from collections import deque
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from stoperator import errors
+from stoperator.engine import failures
+from stoperator.engine.amp import Amp
+from stoperator.engine.instance import Instance, Piece
+from stoperator.engine.plan import Plan
+from stoperator.engine.pump import Pump
+from stoperator.engine.sink import Sink
+from stoperator.engine.stderr import Transcript, redact
+from stoperator.engine.wire.decoder import Decoder, Rows
+from stoperator.engine.wire.faults import OutputFault
+from stoperator.guest import channel
+
+_FRAME_BYTES = 2 << 20
+# An AMP takes about this much work ahead: enough to hide the round trip, too little to starve the others.
+_SECONDS_AHEAD = 0.2
+_MOST_AHEAD = 4096
+_LONGEST_MESSAGE = 1000
+_GUEST_ERRORS = {
+    kind.__name__: kind
+    for kind in (errors.InvalidReturns, errors.MalformedLine, errors.BadValue, errors.FunctionUnavailable)
+}
+
+
+@dataclass(slots=True)
+class _Task:
+    instance: Instance
+    sink: Sink
+    # Kept, because another instance's crash may lose this one's results.
+    sent: list[Piece] = field(default_factory=list)
+
+
+def serve(amp: Amp) -> None:
+    retries: deque[Instance] = deque()
+    while not amp.stopping.is_set() and (
+        first := retries.popleft() if retries else amp.backlog.take(amp.number)
+    ):
+        retries.appendleft(first)
+        _Process(amp, retries).serve()
+
+
+class _Logs(Transcript):
+    """Cuts the process's log where each instance ends."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self.ended: deque[tuple[str, float]] = deque()
+
+    def add(self, data: bytes) -> None:
+        *whole, rest = data.split(channel.END_OF_LOG)
+        for part in whole:
+            super().add(part)
+            self.ended.append((self.take(), time.time()))
+        super().add(rest)
+
+
+class _Process:
+    def __init__(self, amp: Amp, retries: deque[Instance]) -> None:
+        self._amp = amp
+        self._retries = retries
+        # Sent or being sent, and not yet answered.
+        self._tasks: deque[_Task] = deque()
+        self._sending: _Task | None = None
+        self._logs = _Logs(amp.plan)
+        columns = {"input": list(map(asdict, amp.plan.input)), "output": list(map(asdict, amp.plan.output))}
+        self._greeting = channel.frame(columns)
+        self._received = bytearray()
+        self._ahead = 1
+        self._answered = 0
+        self._last_end = self._first_end = time.time()
+
+    def serve(self) -> None:
+        with closing(self._amp.start_process()) as process:
+            self._pump = pump = Pump(process, self._amp.plan, self._amp.bell, self._next_frame, self._logs)
+            error = None
+            try:
+                while pump.exit_status is None and not self._amp.stopping.is_set():
+                    self._receive(pump.step())
+            except errors.Error as raised:
+                error = raised
+        if self._tasks:
+            self._lose_tasks(error)
+
+    def _lose_tasks(self, error: errors.Error | None) -> None:
+        """The process has gone. The instance that it was in fails, and the others start again."""
+        culprit = self._tasks[min(len(self._logs.ended), len(self._tasks) - 1)]
+        self._tasks.remove(culprit)
+        for task in reversed(self._tasks):
+            task.instance.input.extendleft(reversed(task.sent))
+            task.instance.rows_out = 0
+            self._retries.appendleft(task.instance)
+        stderr, status = self._logs.take(), self._pump.exit_status
+        if error is None and status is not None:
+            error = failures.of_exit(status, stderr, self._amp.plan) or errors.ScriptFailed(
+                "the function ended its process", hint="Return None for no rows, instead of exiting."
+            )
+        self._end(culprit, error, status, stderr, time.time())
+
+    def _next_frame(self) -> bytes | None:
+        pieces, payload, size = [], [], 0
+        # Topping up by halves keeps frames large.
+        room = self._ahead - len(self._tasks) if len(self._tasks) <= self._ahead // 2 else 0
+        while size < _FRAME_BYTES:
+            if self._sending is None:
+                if room <= 0 or not self._take_task():
+                    break
+                room -= 1
+            assert self._sending is not None
+            instance = self._sending.instance
+            # Read first: the router adds the last rows before it sets this.
+            is_last = instance.input_is_complete and len(instance.input) <= 1
+            if instance.input:
+                piece = instance.input.popleft()
+                self._sending.sent.append(piece)
+                payload.append(self._amp.spool.read(piece.span))
+                size += piece.span.length
+                pieces.append([piece.rows, is_last])
+            elif is_last:
+                pieces.append([0, True])
+            else:
+                break
+            if is_last:
+                self._sending = None
+        if pieces:
+            greeting, self._greeting = self._greeting, b""
+            return greeting + channel.frame(pieces, *payload)
+        is_over = self._sending is None and not self._retries and self._amp.backlog.is_over
+        return None if is_over else b""
+
+    def _take_task(self) -> bool:
+        amp = self._amp
+        instance = self._retries.popleft() if self._retries else amp.backlog.take(amp.number, amp.bell)
+        if instance:
+            instance.wake = self._amp.bell.ring
+            self._sending = _Task(instance, Sink(self._amp, instance))
+            self._tasks.append(self._sending)
+        return instance is not None
+
+    def _receive(self, data: bytes) -> None:
+        self._received += data
+        while len(self._received) >= channel.LENGTHS.size:
+            size = channel.LENGTHS.size + sum(channel.LENGTHS.unpack_from(self._received))
+            # A function cannot return more than it can hold, so this is no real frame.
+            if size > self._amp.plan.limits.memory:
+                raise errors.ScriptFailed("the command does not speak the frames protocol")
+            if len(self._received) < size:
+                return
+            received = channel.read_frame(io.BytesIO(self._received[:size]))
+            del self._received[:size]
+            if received:
+                self._accept(*received)
+
+    def _accept(self, pieces: list[tuple[int, Any]], payload: bytes) -> None:
+        tasks = iter(self._tasks)
+        owners, task = [], None
+        for _, outcome in pieces:
+            task = task or next(tasks)
+            owners.append(task)
+            task = None if outcome else task
+        try:
+            rows = self._decode(payload)
+        except OutputFault as fault:
+            self._blame(fault, payload, pieces, owners)
+            return
+        Sink.share([(owner.sink, count) for owner, (count, _) in zip(owners, pieces, strict=True)], rows)
+        for _, outcome in pieces:
+            if outcome:
+                self._finish(self._tasks.popleft(), outcome)
+
+    def _decode(self, payload: bytes, final: bool = True) -> Rows:
+        plan = self._amp.plan
+        return Decoder(plan.output, plan.wire, plan.limits.line).decode(payload, final)
+
+    def _blame(self, fault: OutputFault, payload: bytes, pieces: list[Any], owners: list[_Task]) -> None:
+        """Fails the run: a frame mixes many instances' rows, so none of them can be kept."""
+        while True:
+            try:
+                row = len(
+                    self._decode(b"\n".join([*payload.split(b"\n")[: fault.line - 1], b""]), False).lines
+                )
+                break
+            except OutputFault as earlier:
+                fault = earlier
+        for task, (count, _) in zip(owners, pieces, strict=True):
+            if row < count:
+                break
+            task.instance.rows_out += count
+            row -= count
+        fault.line, fault.kind = task.instance.rows_out + row + 1, errors.BadValue
+        self._tasks.remove(task)
+        self._end(task, failures.of_output(fault, self._amp.plan), None, "", time.time())
+
+    def _finish(self, task: _Task, outcome: Any) -> None:
+        stderr, ended_at = (
+            self._logs.ended.popleft() if self._logs.ended else (self._logs.take(), time.time())
+        )
+        if outcome is True:
+            task.sink.commit()
+            self._end(task, None, 0, stderr, ended_at)
+        else:
+            kind = _GUEST_ERRORS.get(outcome["kind"], errors.ScriptFailed)
+            secrets = self._amp.plan.access.secrets.values()
+            message, hint = (
+                redact(outcome[part] or "", secrets)[:_LONGEST_MESSAGE] for part in ("message", "hint")
+            )
+            self._end(task, kind(message, hint=hint), 1, stderr, ended_at)
+        # The first instance's time is mostly the interpreter's start.
+        if self._answered == 0:
+            self._first_end = ended_at
+        pace = self._answered / max(ended_at - self._first_end, 1e-3)
+        self._ahead = min(1 + int(pace * _SECONDS_AHEAD), 2 * self._answered + 1, _MOST_AHEAD)
+        self._answered += 1
+
+    def _end(
+        self, task: _Task, error: errors.Error | None, status: int | None, stderr: str, at: float
+    ) -> None:
+        instance = task.instance
+        instance.started_at, instance.ended_at, self._last_end = self._last_end, at, at
+        instance.exit_status, instance.stderr, instance.peak_memory = status, stderr, self._pump.peak_memory
+        self._amp.reports.instance_ended(instance, error)

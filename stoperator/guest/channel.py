@@ -1,0 +1,39 @@
+"""The frames protocol's bytes. A frame is two lengths, a JSON header and a payload.
+
+The engine's first frame lists the columns. Each later one has pieces, [rows, is the instance's last],
+and their rows as COPY text. The guest's frames have pieces, [rows, outcome], and their rows as CSV. An
+outcome is null while the instance goes on, then true or {kind, message, hint}.
+"""
+
+import json
+import struct
+from typing import Any, BinaryIO
+
+# The command's own stdin is empty and its stdout joins stderr, so nothing it prints can reach the rows.
+REDIRECTION = "exec 3<&0 4>&1 </dev/null >&2; "
+INPUT, OUTPUT = 3, 4
+# Written to stderr when an instance ends, which tells whose each part of the log is, and who crashed.
+END_OF_LOG = b"\0stoperator\0"
+
+LENGTHS = struct.Struct("<QQ")
+
+
+def frame(header: Any, *payload: bytes | memoryview) -> bytes:
+    text = json.dumps(header).encode()
+    return b"".join([LENGTHS.pack(len(text), sum(map(len, payload))), text, *payload])
+
+
+def read_frame(stream: BinaryIO) -> tuple[Any, bytes] | None:
+    lengths = stream.read(LENGTHS.size)
+    if not lengths:
+        return None
+    header, payload = map(stream.read, LENGTHS.unpack(lengths))
+    return json.loads(header), payload
+
+
+class Refusal(Exception):
+    """A mistake that is no exception of the function's own. `kind` names the error class."""
+
+    def __init__(self, kind: str, message: str, hint: str) -> None:
+        super().__init__(message)
+        self.outcome = {"kind": kind, "message": message, "hint": hint}

@@ -1,0 +1,22 @@
+import pytest
+
+import stoperator
+
+
+@pytest.fixture
+def context(database_url):
+    with stoperator.create_context(database_url) as context:
+        yield context
+
+
+@pytest.fixture(params=["server", "client"])
+def either_placement(request, database_url):
+    with stoperator.create_context(database_url, placement=request.param) as context:
+        yield context
+
+
+@pytest.fixture
+def sales():
+    """Stores 0 to 4, with 4 rows each."""
+    query = "SELECT n % 5 AS store, n AS day, n * 1.5::float8 AS amount FROM generate_series(1, 20) AS n"
+    return lambda: stoperator.DataFrame.from_query(query)
