@@ -4,14 +4,14 @@
 -- index expression under ANALYZE or a materialized view under REFRESH. So the caller shows a ticket,
 -- which a view signs for current_user alone and which holds for one transaction.
 
-CREATE OR REPLACE VIEW sto._tickets AS
-SELECT roles.oid AS role, roles.rolname,
-    roles.oid::text || ':' || encode(sha256(convert_to(
-        concat_ws(':', roles.oid, pg_backend_pid(), extract(epoch FROM now()), ticket_secret), 'UTF8')), 'hex') AS ticket
-FROM pg_roles AS roles, sto._installation;
+CREATE OR REPLACE FUNCTION sto._signed(role oid, secret text) RETURNS text
+LANGUAGE sql STABLE
+RETURN role::text || ':' || encode(sha256(convert_to(
+    concat_ws(':', role, pg_backend_pid(), extract(epoch FROM now()), secret), 'UTF8')), 'hex');
 
 CREATE OR REPLACE VIEW sto._own_ticket WITH (security_barrier) AS
-SELECT ticket FROM sto._tickets WHERE rolname = current_user;
+SELECT sto._signed(roles.oid, ticket_secret) AS ticket
+FROM pg_roles AS roles, sto._installation WHERE rolname = current_user;
 
 CREATE OR REPLACE FUNCTION sto._ticket() RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -22,9 +22,9 @@ END $$;
 CREATE OR REPLACE FUNCTION sto._caller(shown text, needed_role name DEFAULT NULL) RETURNS oid
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    caller oid := (SELECT role FROM sto._tickets WHERE role = split_part(shown, ':', 1)::oid AND ticket = shown);
+    caller oid := substring(shown FROM '^([0-9]+):');
 BEGIN
-    IF caller IS NULL THEN
+    IF NOT EXISTS (SELECT FROM sto._installation WHERE sto._signed(caller, ticket_secret) = shown) THEN
         PERFORM sto._refuse('42501', 'this function is internal to stoperator', 'Call the functions in the manual.');
     END IF;
     IF needed_role IS NULL THEN

@@ -8,7 +8,9 @@ DECLARE
     name text;
 BEGIN
     FOREACH name IN ARRAY ARRAY['amps', 'timeout', 'memory'] LOOP
-        IF (request->>name)::numeric > (limits->>name)::numeric THEN
+        IF jsonb_typeof(request->name) NOT IN ('number', 'null') OR (request->>name)::numeric <= 0 THEN
+            PERFORM sto._refuse('ST001', format('%s cannot be %s', name, request->name), 'Give a positive number.');
+        ELSIF (request->>name)::numeric > (limits->>name)::numeric THEN
             PERFORM sto._refuse('ST401', format('the call asks for %s %s, over the %1$s limit of %3$s',
                 name, request->>name, trim_scale((limits->>name)::numeric)),
                 format('Ask for less, or ask an administrator for an authorization or for sto.set_limit(%L, ...).', name));

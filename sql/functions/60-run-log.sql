@@ -101,11 +101,13 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     caller text := pg_get_userbyid(sto._caller(ticket));
 BEGIN
+    -- Through the views' own types, so that a forged record cannot make them fail for other readers.
+    run_record := to_jsonb(jsonb_populate_record(NULL::sto.runs, run_record));
     INSERT INTO sto._run_records AS stored (run_id, role, record)
     VALUES (run, caller, run_record || jsonb_build_object('role', caller))
     ON CONFLICT (run_id) DO UPDATE SET record = excluded.record, updated_at = now() WHERE stored.role = caller;
     IF FOUND THEN
-        INSERT INTO sto._instance_records SELECT run, jsonb_array_elements(instances);
+        INSERT INTO sto._instance_records SELECT run, to_jsonb(jsonb_populate_recordset(NULL::sto.instances, instances));
     END IF;
     DELETE FROM sto._run_records
     WHERE updated_at < now() - (SELECT value FROM sto.limits WHERE name = 'retention') * interval '1 second';

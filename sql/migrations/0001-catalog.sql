@@ -48,6 +48,8 @@ CREATE TABLE sto._authorizations (
     secrets jsonb NOT NULL,
     limits jsonb NOT NULL
 );
+-- pg_read_all_data may read pg_statistic and TOAST tables, which row-level security does not cover.
+ALTER TABLE sto._authorizations ALTER secrets SET STATISTICS 0, ALTER secrets SET STORAGE MAIN;
 
 -- A grant holds while both the role and its name match, so it never passes to a new role that
 -- reuses either one.

@@ -88,6 +88,9 @@ class HashRouter(Router):
         offsets[2::2] = ends
         starts = offsets[:-1:2]
         offsets[1::2] = starts + _BUCKET_DIGITS + 1
+        # A caller can forge rows, and Arrow would read outside a short one, in an engine that all runs share.
+        if (offsets[1::2] > ends).any():
+            raise ValueError("a row lacks its hash bucket")
         text = np.frombuffer(rows, np.uint8)
         buckets = np.zeros(len(ends), np.int32)
         for digit in range(1, _BUCKET_DIGITS):
