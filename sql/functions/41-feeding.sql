@@ -64,6 +64,8 @@ BEGIN
         PERFORM sto._refuse('ST503', 'this role''s rows go through a temporary table, which is refused here: ' || SQLERRM,
             'Call it in a read-write transaction and outside a materialized view, or use client placement.');
     END;
+    -- Staging may take hours, so the engine takes the run now: it refuses, times and logs it from the start.
+    PERFORM sto._ask(sto._ticket(), run, 'open');
     PERFORM set_config('sto._depth', (depth + 1)::text, true);
     PERFORM sto._execute(plan->>'search_path', format('INSERT INTO %s SELECT *%s FROM (%s) AS exported',
         stage, CASE WHEN is_ordered THEN ', pg_catalog.row_number() OVER ()' END, query));

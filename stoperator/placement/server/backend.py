@@ -28,7 +28,8 @@ class Backend:
     def cancel(self) -> None:
         """As pg_cancel_backend does."""
         with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGINT)
+            if self.is_alive():
+                os.killpg(self._process.pid, signal.SIGINT)
 
     def has_lost_its_client(self) -> bool:
         """A backend that waits for a program does not look at its client, so we look for it."""

@@ -35,27 +35,33 @@ class Engine:
     def serve(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: self._stopping.set())
         self._listener.settimeout(_TICK_SECONDS)
-        last_busy = last_sweep = 0.0
-        while not self._stopping.is_set():
+        last_busy, last_sweep = time.monotonic(), 0.0
+        while True:
+            relay = None
             with suppress(TimeoutError):
-                threading.Thread(target=self._answer, args=[self._listener.accept()[0]], daemon=True).start()
-                last_busy = time.monotonic()
+                relay = self._listener.accept()[0]
             now = time.monotonic()
-            if self._sessions or not last_busy:
+            if relay or self._sessions:
                 last_busy = now
+            # Before the greeting, so that the first call after a restart goes to a new engine.
+            if self._should_leave(idle_seconds=now - last_busy):
+                break
+            if relay:
+                threading.Thread(target=self._answer, args=[relay], daemon=True).start()
             if now - last_sweep > _SWEEP_SECONDS:
                 state.sweep_abandoned_runs()
                 last_sweep = now
-            if (
-                now - last_busy > _IDLE_SECONDS
-                or os.getppid() != self._keeper
-                or not is_alive(self._postmaster)
-            ):
-                self._stopping.set()
+        self._stopping.set()
         self._listener.close()
+        if relay:
+            relay.close()
         deadline = time.monotonic() + 2
         while self._sessions and time.monotonic() < deadline:
             time.sleep(0.01)
+
+    def _should_leave(self, idle_seconds: float) -> bool:
+        is_orphaned = os.getppid() != self._keeper or not is_alive(self._postmaster)
+        return self._stopping.is_set() or is_orphaned or idle_seconds > _IDLE_SECONDS
 
     def _answer(self, relay: socket.socket) -> None:
         try:
@@ -64,7 +70,8 @@ class Engine:
                 request, pipes, _, _ = socket.recv_fds(relay, 1024, 1)
                 if pipes:
                     with open(pipes[0], "rb", 0) as pipe:
-                        succeeded = self._act(request.decode(), pipe.fileno(), relay)
+                        action, folder = request.decode().split(" ")
+                        succeeded = self._session(folder).serve(action, pipe.fileno(), relay)
                     if succeeded:
                         relay.sendall(SUCCESS)
         except (ConnectionError, FileNotFoundError):
@@ -73,33 +80,25 @@ class Engine:
         except Exception:
             logging.exception("a relay's request failed")
 
-    def _act(self, request: str, pipe: int, relay: socket.socket) -> bool:
-        action, folder = request.split(" ")
-        session = self._session(folder)
-        actions = {
-            "feed": session.feed,
-            "wait": session.wait,
-            "stream": session.stream,
-            "abort": session.abort,
-        }
-        with session.busy:
-            return actions[action](pipe, relay)
-
     def _session(self, folder: str) -> Session:
         # A cancelled relay's successor may come while the run is still being opened.
         with self._opening.setdefault(folder, threading.Lock()):
             try:
                 if folder not in self._sessions:
-                    self._sessions[folder] = Session(Path(folder))
+                    self._sessions[folder] = Session(Path(folder), self._stopping)
                     threading.Thread(target=self._watch, args=[folder], daemon=True).start()
                 return self._sessions[folder]
+            except FileNotFoundError:
+                # A run without its plan was a dead engine's. Its caller is about to remove the folder.
+                state.sweep_abandoned_runs()
+                raise
             finally:
                 self._opening.pop(folder, None)
 
     def _watch(self, folder: str) -> None:
         session = self._sessions[folder]
         try:
-            session.watch(self._stopping)
+            session.watch()
         finally:
             del self._sessions[folder]
         self._expire(session.log, session.run.plan.limits.retention)

@@ -2,7 +2,7 @@
 
     python -IS relay.py ACTION RUN_FOLDER PYTHON
 
-It runs in the data directory, twice a call, so it imports next to nothing.
+It runs in the data directory, two or three times a call, so it imports next to nothing.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -52,8 +52,8 @@ def main(action: str, folder: str, python: str) -> int:
     engine = engine_name(python)
     answer = ask(engine, action, folder)
     for _ in range(2):
-        # Without its plan, the run was another engine's, which has died.
-        if answer is None and posix.access(f"{folder}/plan", posix.F_OK):
+        # Even if the run was that of an engine which has died: the next one closes its record.
+        if answer is None and posix.access(folder, posix.F_OK):
             start_engine(python, engine)
             answer = ask(engine, action, folder)
     return 0 if answer == SUCCESS else 1

@@ -1,4 +1,4 @@
-"""One run as the relays see it: feed, then stream or wait, or abort."""
+"""One run as the relays see it: perhaps open, feed, then stream or wait, or abort."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from stoperator.placement.server import state
 from stoperator.placement.server.backend import Backend
 
 _TICK_SECONDS = 0.05
-_CLIENT_CHECK_SECONDS = 0.5
+_CHECK_SECONDS = 0.5
 # Routing costs little a row, but much a block.
 _BLOCK_BYTES = 512 << 10
 # Each wait costs a relay, so it gathers several chunks if they come soon.
@@ -29,19 +29,20 @@ _WAIT_SECONDS = 0.2
 
 
 class Session:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, stopping: threading.Event) -> None:
         """Takes over the run whose plan SQL has written into `folder`."""
         self._folder = folder
+        self._stopping = stopping
         self._lock = state.claim(folder)
         try:
             with (folder / "plan").open("rb") as lines:
                 header = files.read_header(lines)
                 self._backend = Backend(header["backend_pid"], header["client_port"])
                 self.log = Path(header["log"])
-                journal = state.RunLog(self.log / str(header["role_id"]), header["run_id"], folder)
                 # It may hold secrets.
                 (folder / "plan").unlink()
                 plan = Plan.from_json(header)
+                journal = state.RunLog(self.log / str(header["role_id"]), plan.run_id, folder)
                 self.run = Run(plan, folder.absolute(), journal)
                 hidden = _hidden_paths(header["hidden"])
                 self.run.start(
@@ -52,9 +53,41 @@ class Session:
             raise
         self._handed_out = 0
         # Held while a relay is served, so that the run is not closed under it.
-        self.busy = threading.Lock()
+        self._busy = threading.Lock()
+        # Whether the error that the call raises is only the echo of the run's failure.
+        self._has_told_caller = False
+        self._is_aborted = False
 
-    def feed(self, pipe: int, relay: socket.socket) -> bool:
+    def serve(self, action: str, pipe: int, relay: socket.socket) -> bool:
+        """Gives whether the relay is to succeed."""
+        actions = {
+            "open": self._open,
+            "feed": self._feed,
+            "wait": self._wait,
+            "stream": self._stream,
+            "abort": self._abort,
+        }
+        with self._busy:
+            if actions[action](pipe, relay):
+                return True
+            if self.run.failure and not _has_left(relay):
+                self._has_told_caller = True
+                # The backend may be a long way from its pipe, in a slow source or trigger. It is inside
+                # this COPY until we answer, so the cancel cannot hit another statement.
+                if action in ("feed", "stream"):
+                    self._interrupt_caller()
+            return False
+
+    def _interrupt_caller(self) -> None:
+        """SQL then asks for our failure, and reports it in the cancel's place. So we must stay to answer."""
+        if not self._stopping.is_set():
+            self._has_told_caller = True
+            self._backend.cancel()
+
+    def _open(self, pipe: int, relay: socket.socket) -> bool:
+        return _message(pipe) is not None and not self.run.failure
+
+    def _feed(self, pipe: int, relay: socket.socket) -> bool:
         widen(pipe)
         block = bytearray()
         due = time.monotonic() + _TICK_SECONDS
@@ -75,15 +108,13 @@ class Session:
                 return not self.run.failure
             if len(data) < PIPE_BYTES // 4 and total > PIPE_BYTES // 16:
                 time.sleep(NAP_SECONDS)
-        # The source may be a long way from its next row. The backend is inside this COPY until we
-        # answer, so the cancel cannot hit another statement, and SQL reports our failure in its place.
-        if not _poll({relay.fileno(): select.POLLIN}, 0):
-            self._backend.cancel()
         return False
 
-    def wait(self, pipe: int, relay: socket.socket) -> bool:
+    def _wait(self, pipe: int, relay: socket.socket) -> bool:
+        if _message(pipe) is None:
+            return False
         self.run.end_input()
-        while not _poll({relay.fileno(): select.POLLIN}, 0):
+        while not _has_left(relay):
             cuts, done = self.run.output.wait(self._handed_out, _WAIT_BYTES, _WAIT_SECONDS)
             if self.run.failure:
                 break
@@ -93,7 +124,7 @@ class Session:
                 return True
         return False
 
-    def stream(self, pipe: int, relay: socket.socket) -> bool:
+    def _stream(self, pipe: int, relay: socket.socket) -> bool:
         self.run.end_input()
         widen(pipe)
         os.set_blocking(pipe, False)
@@ -105,23 +136,37 @@ class Session:
                 return False
             for cut in cuts:
                 start, self._handed_out = self._handed_out, cut
-                if self.run.failure or not _write_all(pipe, self.run.output.read(start, cut), relay):
+                if not self._write_all(pipe, self.run.output.read(start, cut), relay):
                     return False
         self._reply([], done)
         return True
 
-    def abort(self, pipe: int, relay: socket.socket) -> bool:
-        with open(pipe, closefd=False) as sent:
-            message = json.loads(bytes.fromhex(sent.read()))
-        if "row" in message:
+    def _write_all(self, pipe: int, data: bytes, relay: socket.socket) -> bool:
+        rest = memoryview(data)
+        while rest and not self.run.failure:
+            try:
+                rest = rest[os.write(pipe, rest) :]
+            except BlockingIOError:
+                # PostgreSQL reads 64 KiB at a time, and waking for each would cost more than the writing.
+                time.sleep(NAP_SECONDS)
+                if relay.fileno() in _poll(
+                    {pipe: select.POLLOUT, relay.fileno(): select.POLLIN}, _TICK_SECONDS
+                ):
+                    return False
+            except BrokenPipeError:
+                return False
+        return not rest
+
+    def _abort(self, pipe: int, relay: socket.socket) -> bool:
+        self._is_aborted = True
+        message = _message(pipe)
+        if message is None:
+            return False
+        self.run.abort(with_sqlstate(message["sqlstate"], message["message"]))
+        if has_bad_value := "row" in message:
             self.run.blame(message["start"], message["row"], message["column"], message["reason"])
-            is_ours = True
-        else:
-            # What PostgreSQL raised after our own failure is only its echo.
-            is_ours = self.run.failure is not None
-            self.run.abort(with_sqlstate(message["sqlstate"], message["message"]))
         cuts = [cut for cut in self.run.output.wait(0, 0, 0)[0] if cut <= self._handed_out]
-        self._reply(cuts, True, self.run.failure if is_ours else None)
+        self._reply(cuts, True, self.run.failure if self._has_told_caller or has_bad_value else None)
         return True
 
     def _reply(self, cuts: list[int], done: bool, failure: Error | None = None) -> None:
@@ -135,28 +180,37 @@ class Session:
             self._folder / "reply", reply | {"skipped": self.run.recorder.record["instances_failed"]}
         )
 
-    def watch(self, stopping: threading.Event) -> None:
+    def watch(self) -> None:
         """Returns when the run is over and gone: the caller has removed its folder, or cannot any more."""
-        check_client_at = time.monotonic() + _CLIENT_CHECK_SECONDS
+        check_at = time.monotonic() + _CHECK_SECONDS
         while True:
-            stopping.wait(_TICK_SECONDS)
+            self._stopping.wait(_TICK_SECONDS)
             # In this order, because a backend may finish the run and exit between the two.
             is_alive = self._backend.is_alive()
             if not self._folder.exists():
                 if self.run.recorder.record["state"] == "running":
                     self.run.abort(Cancelled("the caller gave up the run"))
                 break
-            if not is_alive or stopping.is_set():
+            if not is_alive or self._stopping.is_set():
                 self.run.abort(Cancelled("the session ended") if not is_alive else state.ENGINE_STOPPED)
                 break
-            if time.monotonic() >= check_client_at and not self.run.failure:
-                if self._backend.has_lost_its_client():
+            if time.monotonic() >= check_at:
+                if not self.run.failure and self._backend.has_lost_its_client():
                     self.run.abort(Cancelled("the client went away"))
-                check_client_at = time.monotonic() + _CLIENT_CHECK_SECONDS
-        with self.busy:
+                if self.run.failure:
+                    self._fetch_caller()
+                check_at = time.monotonic() + _CHECK_SECONDS
+        with self._busy:
             self.run.close()
             shutil.rmtree(self._folder, ignore_errors=True)
             os.close(self._lock)
+
+    def _fetch_caller(self) -> None:
+        """Between relays the backend stages or loads rows, and may not ask after the run for hours."""
+        if self._busy.acquire(blocking=False):
+            if not (self._has_told_caller or self._is_aborted):
+                self._interrupt_caller()
+            self._busy.release()
 
 
 def _hidden_paths(settings: list[str]) -> list[Path]:
@@ -185,16 +239,12 @@ def _poll(events: dict[int, int], seconds: float) -> set[int]:
     return {descriptor for descriptor, _ in poll.poll(seconds * 1000)}
 
 
-def _write_all(pipe: int, data: bytes, relay: socket.socket) -> bool:
-    rest = memoryview(data)
-    while rest:
-        try:
-            rest = rest[os.write(pipe, rest) :]
-        except BlockingIOError:
-            # PostgreSQL reads 64 KiB at a time, and waking for each would cost more than the writing.
-            time.sleep(NAP_SECONDS)
-            if relay.fileno() in _poll({pipe: select.POLLOUT, relay.fileno(): select.POLLIN}, 60):
-                return False
-        except BrokenPipeError:
-            return False
-    return True
+def _has_left(relay: socket.socket) -> bool:
+    return bool(_poll({relay.fileno(): select.POLLIN}, 0))
+
+
+def _message(pipe: int) -> Any:
+    """What sto._ask has sent, or None if it was cancelled first. Closing the pipe unread would fail its COPY."""
+    with open(pipe, closefd=False) as sent:
+        line = sent.read()
+    return json.loads(bytes.fromhex(line)) if line.endswith("\n") else None

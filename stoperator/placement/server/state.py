@@ -39,6 +39,8 @@ class RunLog:
     def __init__(self, folder: Path, run_id: str, run_folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._path = folder / f"{run_id}.json"
+        # The caller chooses the id, and must not write over the record of an earlier run.
+        self._path.with_suffix(".instances").touch(exist_ok=False)
         # For whoever finds the run abandoned.
         (run_folder / "record").symlink_to(self._path)
 
