@@ -6,14 +6,14 @@ import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from glob import glob
 from pathlib import Path
 
 from stoperator.engine.launch import shell
-from stoperator.engine.launch.local import LocalProcess
+from stoperator.engine.launch.local import BYTES_A_FILE, LocalProcess
 from stoperator.engine.plan import Plan
-from stoperator.errors import PermissionDenied
+from stoperator.errors import InvalidOption, PermissionDenied
 
 _ISOLATION = [
     "--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL", "--die-with-parent",
@@ -29,6 +29,9 @@ _CONFIGURATION = [
 _NETWORK_CONFIGURATION = [
     "resolv.conf", "hosts", "nsswitch.conf", "services", "ssl/certs", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs",
 ]  # fmt: skip
+_SCRATCH = ["/tmp", "/dev/shm"]
+# A script that took no notice of a failed write must not succeed, however soon it ends.
+_HAS_ROOM = " && ".join(f"echo 2>&3 >{folder}/.room" for folder in _SCRATCH)
 
 _known_to_work: set[str] = set()
 
@@ -73,16 +76,16 @@ class BubblewrapLauncher:
         shell.write_python_commands(folder)
         self._plan = plan
         access, scratch = plan.access, str(plan.limits.scratch)
-        self._refuse_hidden([*access.read_folders, *access.write_folders])
+        self._check_folders([*access.read_folders, *access.write_folders])
         self._options = [
             *_ISOLATION, *_system_mounts(), "--proc", "/proc", "--dev", "/dev",
-            "--size", scratch, "--tmpfs", "/dev/shm", "--size", scratch, "--tmpfs", "/tmp", "--dir", "/tmp/work",
-            *_mounts("--ro-bind", [*_python_folders(), *access.read_folders]),
-            *_mounts("--bind", access.write_folders),
+            *(word for path in _SCRATCH for word in ("--size", scratch, "--tmpfs", path)), "--dir", "/tmp/work",
+            *_nested_mounts([*_python_folders(), *access.read_folders], access.write_folders),
             *(["--share-net", *_mounts("--ro-bind", _in_etc(_NETWORK_CONFIGURATION))] if access.network else []),
             *self._masks(["/usr", *_python_folders(), *access.read_folders, *access.write_folders]),
             "--ro-bind", str(folder), str(shell.INSIDE), "--remount-ro", "/dev", "--remount-ro", "/",
-            "--chdir", "/tmp/work",
+            # To the kernel, root's script is still root, and owns the host's settings in /proc/sys.
+            "--remount-ro", "/proc", "--chdir", "/tmp/work",
         ]  # fmt: skip
 
     def start(self, variables: Mapping[str, str]) -> LocalProcess:
@@ -93,22 +96,39 @@ class BubblewrapLauncher:
             word for name, value in {**inside, **variables}.items() for word in ("--setenv", name, value)
         ]
         limits = self._plan.limits
-        command = shell.command_line(
-            self._plan, shell.INSIDE, f"ulimit -u {limits.processes + shell.PROCESS_MARGIN};"
-        )
-        # Passed in a file, so that secrets stay out of the process list and out of bubblewrap's own environment.
-        with open(os.memfd_create("options"), "w+b") as options:
+        setup = f"ulimit -u {limits.processes + shell.PROCESS_MARGIN};"
+        command = shell.command_line(self._plan, shell.INSIDE, setup, _HAS_ROOM)
+        is_full = partial(_scratch_is_full, limits.scratch)
+        # Passed in a pipe, so that secrets stay out of the process list and out of bubblewrap's own environment.
+        heard, told = os.pipe()
+        with suppress(BrokenPipeError), open(told, "wb") as options:
+            with open(heard, "rb"):
+                arguments = [self._program, "--args", str(heard), *command]
+                process = LocalProcess(arguments, {}, limits.memory, is_full, pass_fds=[heard])
+            # The shell cannot do this in its read-only /proc. Bubblewrap has no child until it has its options.
+            with suppress(OSError):
+                Path(f"/proc/{process.pid}/oom_score_adj").write_text("1000")
             options.write(b"".join(os.fsencode(word) + b"\0" for word in [*self._options, *settings]))
-            options.seek(0)
-            arguments = [self._program, "--args", str(options.fileno()), *command]
-            return LocalProcess(arguments, {}, limits.memory, _scratch_is_full, pass_fds=[options.fileno()])
+        return process
 
-    def _refuse_hidden(self, folders: Iterable[str]) -> None:
+    def _check_folders(self, folders: Iterable[str]) -> None:
+        remedy = "Take the folder out of the authorization or the call, and grant a narrower one."
         for folder in folders:
             if any(Path(folder).resolve().is_relative_to(path) for path in self._hidden):
                 raise PermissionDenied(
-                    f"a script may not be given {folder}, which is PostgreSQL's own",
-                    hint="Take the folder out of the authorization.",
+                    f"a script may not be given {folder}, which is PostgreSQL's own", hint=remedy
+                )
+            if any(
+                Path(own).is_relative_to(os.path.normpath(folder))
+                for own in [*_SCRATCH, "/proc", str(shell.INSIDE)]
+            ):
+                raise InvalidOption(
+                    f"a script cannot be given {folder}, which would cover the script's own", hint=remedy
+                )
+            if not os.path.exists(folder):
+                raise InvalidOption(
+                    f"the granted folder {folder} does not exist, or is closed to the account that runs scripts",
+                    hint="Create it, open it to that account, or correct the path.",
                 )
 
     def _masks(self, mounted: Iterable[str]) -> list[str]:
@@ -128,6 +148,12 @@ class BubblewrapLauncher:
 
 def _mounts(option: str, paths: Iterable[str]) -> list[str]:
     return [word for path in paths for word in (option, path, path)]
+
+
+def _nested_mounts(read: Iterable[str], write: Iterable[str]) -> list[str]:
+    """Parents first, so that each folder keeps its own mode."""
+    modes = dict.fromkeys(map(Path, read), "--ro-bind") | dict.fromkeys(map(Path, write), "--bind")
+    return [word for path in sorted(modes) for word in _mounts(modes[path], [str(path)])]
 
 
 def _in_etc(patterns: Iterable[str]) -> list[str]:
@@ -162,10 +188,12 @@ def _python_folders() -> list[str]:
     )
 
 
-def _scratch_is_full(pids: list[int]) -> bool:
+def _scratch_is_full(limit: int, pids: list[int]) -> bool:
+    used = 0
     # Until the first process has a child, its root may still be the host's.
-    for folder in ("tmp", "dev/shm") if len(pids) > 1 else ():
+    for folder in _SCRATCH if len(pids) > 1 else ():
         with suppress(OSError):
-            if os.statvfs(f"/proc/{pids[0]}/root/{folder}").f_bavail == 0:
-                return True
-    return False
+            found = os.statvfs(f"/proc/{pids[0]}/root{folder}")
+            used += (found.f_blocks - found.f_bfree) * found.f_frsize
+            used += (found.f_files - found.f_ffree) * BYTES_A_FILE
+    return used >= limit

@@ -14,6 +14,9 @@ import psutil
 from stoperator.engine.launch.launcher import Usage
 
 _RUSAGE_UNIT = 1 if sys.platform == "darwin" else 1024
+# What a file costs the scratch limit besides its content, so that empty ones cannot fill the machine.
+BYTES_A_FILE = 1024
+_KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
 class LocalProcess:
@@ -36,6 +39,7 @@ class LocalProcess:
         assert self._popen.stdin and self._popen.stdout and self._popen.stderr
         self._pipes = (self._popen.stdin, self._popen.stdout, self._popen.stderr)
         self.stdin, self.stdout, self.stderr = (pipe.fileno() for pipe in self._pipes)
+        self.pid = self._popen.pid
         self._memory_limit = memory_limit
         self._scratch_is_full = scratch_is_full
         self._clean_up = clean_up
@@ -50,7 +54,7 @@ class LocalProcess:
         return self._popen.returncode
 
     def _reap(self, options: int) -> None:
-        pid, status, used = os.wait4(self._popen.pid, options)
+        pid, status, used = os.wait4(self.pid, options)
         if pid:
             code = os.waitstatus_to_exitcode(status)
             self._popen.returncode = code if code >= 0 else 128 - code
@@ -59,10 +63,10 @@ class LocalProcess:
 
     def _kill_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._popen.pid, signal.SIGKILL)
+            os.killpg(self.pid, signal.SIGKILL)
 
     def usage(self) -> Usage:
-        pids = descendants(self._popen.pid)
+        pids = descendants(self.pid)
         memory = tasks = 0
         processes = []
         for pid in pids:
@@ -74,7 +78,8 @@ class LocalProcess:
         if memory > self._memory_limit and sys.platform == "linux":
             # Forked workers share pages. Counting those once is slow, so it is done only when it matters.
             memory = sum(map(_proportional_memory, processes))
-        return Usage(memory, tasks, self._scratch_is_full(pids))
+        # One of them is our own shell.
+        return Usage(memory, max(tasks - 1, 0), self._scratch_is_full(pids))
 
     def final_memory(self) -> int:
         # A child starts out with the peak of the process that spawned it, so a lower figure says nothing.
@@ -84,7 +89,7 @@ class LocalProcess:
     def close(self) -> None:
         if self._popen.returncode is None:
             # Without confinement, a child in a session of its own would outlive the group.
-            strays = descendants(self._popen.pid)
+            strays = descendants(self.pid)
             self._kill_group()
             for pid in strays:
                 with suppress(ProcessLookupError, PermissionError):
@@ -106,7 +111,7 @@ def _proportional_memory(process: psutil.Process) -> int:
 
 def descendants(pid: int) -> list[int]:
     """Parents come before their children. psutil reads every process on the host, so Linux is asked directly."""
-    if sys.platform != "linux":
+    if not _KERNEL_LISTS_CHILDREN:
         with suppress(psutil.Error):
             return [child.pid for child in psutil.Process(pid).children(recursive=True)]
         return []

@@ -1,15 +1,15 @@
 """No confinement: for callers who could run programs on this host anyway."""
 
+import fcntl
 import os
-import shutil
-import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from stoperator.engine.launch import shell
-from stoperator.engine.launch.local import LocalProcess
+from stoperator.engine.launch.local import BYTES_A_FILE, LocalProcess
 from stoperator.engine.plan import Plan
 
 
@@ -23,23 +23,37 @@ class PlainLauncher:
         shell.write_python_commands(folder)
 
     def start(self, variables: Mapping[str, str]) -> LocalProcess:
-        scratch = Path(tempfile.mkdtemp(prefix="scratch", dir=self._folder))
+        temporary = TemporaryDirectory(prefix="scratch", dir=self._folder, ignore_cleanup_errors=True)
+        scratch = Path(temporary.name)
         (scratch / "work").mkdir()
         path = shell.search_path(self._folder, f"{os.environ.get('PATH') or '/usr/bin'}:{shell.SYSTEM_PATH}")
+        # Nothing else would end the script if the engine were killed.
+        lifeline = _lifeline()
+        watch = f"{{ read -u {lifeline}; kill -KILL 0; }} >&- 3>&- & exec {lifeline}<&-; trap 'kill -KILL $!; wait' EXIT;"
         return LocalProcess(
-            shell.command_line(self._plan, self._folder),
+            shell.command_line(self._plan, self._folder, watch),
             {"PATH": path, "HOME": str(scratch), "TMPDIR": str(scratch), **variables},
             self._plan.limits.memory,
             lambda pids: _disk_usage(scratch) >= self._plan.limits.scratch,
             cwd=scratch / "work",
-            clean_up=partial(shutil.rmtree, scratch, ignore_errors=True),
+            pass_fds=[lifeline],
+            clean_up=temporary.cleanup,
         )
+
+
+@cache
+def _lifeline() -> int:
+    """A pipe that ends when this process does, numbered above the descriptors that the shell uses."""
+    heard, _held = os.pipe()
+    lifeline = fcntl.fcntl(heard, fcntl.F_DUPFD_CLOEXEC, 10)
+    os.close(heard)
+    return lifeline
 
 
 def _disk_usage(folder: Path) -> int:
     total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
+    for parent, folders, names in os.walk(folder):
+        for name in (*folders, *names):
             with suppress(OSError):
-                total += os.lstat(os.path.join(parent, name)).st_blocks * 512
+                total += BYTES_A_FILE + os.lstat(os.path.join(parent, name)).st_blocks * 512
     return total
