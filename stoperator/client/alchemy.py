@@ -12,7 +12,7 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.types import NullType, TypeEngine
 
 from stoperator.client.errors import WrongValue
-from stoperator.client.statements import prepare
+from stoperator.client.statements import Statements
 from stoperator.errors import from_psycopg
 from stoperator.placement.call import Connection
 
@@ -64,10 +64,14 @@ def type_named(name: str) -> TypeEngine[Any]:
 class SessionConnection(sqlalchemy.Connection):
     """A SQLAlchemy Connection that also takes SQL as a str, as teradataml's users expect."""
 
+    def __init__(self, engine: sqlalchemy.Engine, statements: Statements) -> None:
+        super().__init__(engine)
+        self.statements = statements
+
     def execute(self, statement: Any, parameters: Any = None, **options: Any) -> sqlalchemy.CursorResult[Any]:
         if not isinstance(statement, str):
             return super().execute(statement, parameters, **options)
-        text, values, is_batch = prepare(statement, parameters)
+        text, values, is_batch = self.statements.prepare(statement, parameters)
         if values is None:
             return self.exec_driver_sql(text, execution_options={"no_parameters": True})
         if is_batch:

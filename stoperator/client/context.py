@@ -16,9 +16,9 @@ from stoperator.client.alchemy import SessionConnection, session_engine
 from stoperator.client.checks import check_text, check_type
 from stoperator.client.connecting import Connect, connector, is_url
 from stoperator.client.errors import ConflictingArguments, NoContext
-from stoperator.client.statements import Parameters, prepare
+from stoperator.client.statements import Parameters, Statements
 from stoperator.client.temporaries import Temporaries
-from stoperator.errors import PermissionDenied, SetupError, translated_errors
+from stoperator.errors import Error, PermissionDenied, SetupError, translated_errors
 from stoperator.placement.call import Connection
 from stoperator.placement.choose import placement_named
 
@@ -66,7 +66,9 @@ class Context(sqlalchemy.Engine):
         self._session = connect_autocommit()
         weakref.finalize(self, self._session.close)
         self.temporaries = Temporaries(self._session)
-        self._connection = SessionConnection(session_engine(self._session))
+        for_scripts = None if placement == "server" else self.temporaries
+        self.statements = Statements(self._session, self.placement, for_scripts)
+        self._connection = SessionConnection(session_engine(self._session), self.statements)
         self._displaced: Context | None = None
         self._outer: list[Context | None] = []
 
@@ -97,7 +99,7 @@ class Context(sqlalchemy.Engine):
         """The session as a SQLAlchemy Connection, in autocommit."""
         with self.session():
             if self._connection.closed:
-                self._connection = SessionConnection(self._connection.engine)
+                self._connection = SessionConnection(self._connection.engine, self.statements)
         return self._connection
 
     def execute(self, statement: Any, parameters: Parameters = None) -> sqlalchemy.CursorResult[Any]:
@@ -268,23 +270,24 @@ def execute_sql(
     """Run SQL and return psycopg's cursor. It commits at once, unless you have run BEGIN.
 
     Markers are `?`, `%s` or `%(name)s`. A list of rows runs the statement for each, all or nothing.
-    `ignore_errors` lists SQLSTATEs to pass over.
+    `ignore_errors` lists SQLSTATEs to pass over. Teradata's SCRIPT queries and SYSUIF calls are translated.
 
     >>> execute_sql("SELECT name FROM barrier WHERE id = ?", [1]).fetchall()
     [('Old Macdonald Had A Farm',)]
     """
-    text, values, is_batch = prepare(statement, parameters)
     codes = [ignore_errors] if isinstance(ignore_errors, str | int) else ignore_errors or []
     ignored = {_TERADATA_SQLSTATES.get(code) if isinstance(code, int) else code for code in codes} - {None}
-    with context_or_current(ctx).session() as session:
+    context = context_or_current(ctx)
+    with context.session() as session:
         cursor = session.cursor()
         try:
+            text, values, is_batch = context.statements.prepare(statement, parameters)
             if is_batch:
                 with session.transaction():
                     cursor.executemany(text, values)
             else:
                 cursor.execute(text, values)
-        except psycopg.Error as error:
+        except (psycopg.Error, Error) as error:
             if error.sqlstate not in ignored:
                 raise
     return cursor

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
-
-from psycopg import sql
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stoperator.client.checks import check_text
+from stoperator.client.errors import WrongValue
+from stoperator.client.temporaries import Claim, Temporaries
+from stoperator.errors import translated_errors
+from stoperator.placement.call import Connection, Placement
+from stoperator.teradata.recognition import is_teradata
+
+if TYPE_CHECKING:
+    from stoperator.teradata.library import Session
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
-
-_SEARCH_PATH = re.compile(r"\s*SET\s+SESSION\s+SEARCHUIFDBPATH\s*=\s*([^;]+?)[\s;]*", re.IGNORECASE)
 
 # Strings, quoted names and comments come first, so that a marker is found only outside them.
 _TOKEN = re.compile(
@@ -34,9 +39,45 @@ class Statement(NamedTuple):
     is_batch: bool
 
 
-def prepare(text: str, parameters: Parameters) -> Statement:
-    check_text("statement", text)
-    text = from_teradata(text)
+class Statements:
+    """Prepares the statements of one session. Those that only Teradata has are translated."""
+
+    def __init__(self, connection: Connection, placement: Placement, temporaries: Temporaries | None) -> None:
+        """With `temporaries`, a SCRIPT runs through the placement into one of them, before its statement."""
+        self._connection = connection
+        self._placement = placement
+        self._temporaries = temporaries
+        # On the script results that the latest statement reads.
+        self._claims: list[Claim] = []
+
+    def prepare(self, text: str, parameters: Parameters) -> Statement:
+        check_text("statement", text)
+        if not is_teradata(text):
+            return _from_postgresql(text, parameters)
+        if parameters and (isinstance(parameters, Mapping) or _all_are(parameters, tuple, list)):
+            raise WrongValue(
+                "a Teradata statement takes one row of parameters", hint="Give a value for each ?."
+            )
+        with translated_errors():
+            return Statement(*self._teradata().last_statement(text, list(parameters or [])), False)
+
+    def query(self, text: str) -> str:
+        with translated_errors():
+            return self._teradata().query(text) if is_teradata(text) else text
+
+    def _teradata(self) -> Session:
+        from stoperator.teradata.library import Session
+
+        self._claims = []
+        new_table = partial(self._new_table, self._temporaries) if self._temporaries else None
+        return Session(self._connection, self._placement, new_table)
+
+    def _new_table(self, temporaries: Temporaries) -> str:
+        self._claims.append(temporaries.reserve("TABLE"))
+        return str(self._claims[-1].table)
+
+
+def _from_postgresql(text: str, parameters: Parameters) -> Statement:
     if not parameters:
         return Statement(text, None, False)
     # Beside psycopg's markers a question mark is jsonb's operator, and a list is an array.
@@ -44,12 +85,6 @@ def prepare(text: str, parameters: Parameters) -> Statement:
         return Statement(text, parameters, _all_are(parameters, tuple, Mapping))
     marked = _TOKEN.sub(lambda token: "%s" if token["question"] else token[0], text.replace("%", "%%"))
     return Statement(marked, parameters, _all_are(parameters, tuple, list))
-
-
-def from_teradata(text: str) -> str:
-    """PostgreSQL's spelling of `SET SESSION SEARCHUIFDBPATH`. Any other statement stays as it is."""
-    found = _SEARCH_PATH.fullmatch(text)
-    return sql.SQL("SET sto.file_path = {}").format(found[1]).as_string() if found else text
 
 
 def _all_are(parameters: Parameters, *kinds: type) -> bool:

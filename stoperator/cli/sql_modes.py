@@ -1,0 +1,122 @@
+"""What `stoperator sql` prints when it runs, checks or translates. Each mode gives the exit status."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from stoperator.cli.formats import Format
+from stoperator.cli.harmless import harmless
+from stoperator.cli.output import print_rows, write
+from stoperator.errors import Error, UntranslatableSql
+from stoperator.placement.call import Connection, Placement
+from stoperator.teradata.catalog import Catalog, Rehearsal
+from stoperator.teradata.context import Options
+from stoperator.teradata.rehearsal import Verdict, ends_file, for_psql, verdicts
+from stoperator.teradata.runner import Runner
+from stoperator.teradata.splitting import Piece
+from stoperator.teradata.translator import Translator
+
+
+class Text(NamedTuple):
+    name: str
+    sql: str
+    folder: Path
+
+
+@dataclass
+class _Printer:
+    name: str
+    connection: Connection
+    format: Format
+
+    def rows(self, table: str) -> None:
+        print_rows(self.connection, table, self.format)
+
+    def notice(self, piece: Piece, text: str) -> None:
+        _say(f"Notice: {self.name}, line {piece.line}: {text}")
+
+    def failure(self, piece: Piece, error: Error) -> None:
+        _say(_located(self.name, piece, error))
+
+
+def _located(name: str, piece: Piece, error: Error) -> str:
+    return f"Error: {name}, {'' if isinstance(error, UntranslatableSql) else f'line {piece.line}: '}{error}"
+
+
+def _say(text: str) -> None:
+    print(harmless(text), file=sys.stderr)
+
+
+def _print(text: str) -> None:
+    write([f"{text}\n".encode(errors="backslashreplace")])
+
+
+def run(
+    texts: Sequence[Text],
+    options: Options,
+    connection: Connection,
+    placement: Placement,
+    *,
+    in_client: bool,
+    format: Format,
+    encoding: str,
+    stop_on_error: bool,
+) -> int:
+    if in_client:
+        options = replace(options, new_table=(f"pg_temp.sto_script_{n}" for n in count(1)).__next__)
+    # A prepared statement fails once its table has been replaced by one with other columns.
+    connection.prepare_threshold = None
+    runner, status = Runner(connection, placement, encoding, stop_on_error), 0
+    for text in texts:
+        translator = Translator(Catalog(connection), replace(options, folder=text.folder))
+        status = runner.run(text.sql, translator, _Printer(text.name, connection, format))
+        if status:
+            break
+    if runner.in_transaction:
+        connection.rollback()
+        raise Error("the last transaction was never ended, and is rolled back", hint="End it with ET.")
+    # The system keeps only the low byte, and 256 must not pass for success.
+    return (status % 256 or 1) if status else int(runner.has_failed)
+
+
+def _verdicts(
+    texts: Sequence[Text], options: Options, connection: Connection | None
+) -> Iterator[tuple[str, Iterator[Verdict]]]:
+    catalog = Rehearsal(connection)
+    for text in texts:
+        yield text.name, verdicts(text.sql, Translator(catalog, replace(options, folder=text.folder)))
+
+
+def check(texts: Sequence[Text], options: Options, connection: Connection | None) -> int:
+    counts = Counter[str]()
+    for name, found in _verdicts(texts, options, connection):
+        for piece, status, remarks, _ in found:
+            counts[status] += 1
+            _print(harmless("\n    ".join([f"{name}:{piece.line}: {status}: {piece.summary()}", *remarks])))
+    _print(", ".join(f"{number} {status}" for status, number in counts.items()) or "no statements")
+    return int("unsupported" in counts)
+
+
+def translate(texts: Sequence[Text], options: Options, connection: Connection | None) -> int:
+    status = 0
+    for name, found in _verdicts(texts, options, connection):
+        for verdict in found:
+            piece, remarks = verdict.piece, verdict.remarks
+            try:
+                statement = for_psql(verdict)
+            except Error as error:
+                _say(_located(name, piece, error))
+                statement, remarks, status = "", [f"NOT TRANSLATED: {error.message}"], 1
+            if statement or remarks:
+                comments = [f"{name}:{piece.line}: {piece.summary()}", *remarks]
+                lines = [f"-- {' '.join(harmless(comment).split())}" for comment in comments]
+                _print("\n".join([*lines, *filter(None, [statement]), ""]))
+            if ends_file(verdict.outcome):
+                break
+    return status

@@ -1,0 +1,1 @@
+"""Teradata SQL, translated to PostgreSQL. What has no equal there is refused, never guessed."""

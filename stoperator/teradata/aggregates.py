@@ -1,0 +1,58 @@
+"""Functions over several rows: a group's, or with `over` a window's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from stoperator.teradata import comparing, functions, types
+from stoperator.teradata.refusal import Refusal, Unchecked
+from stoperator.teradata.types import Kind, Type
+from stoperator.teradata.values import Value, unified
+
+_SYNONYMS = {"AVERAGE": "AVG", "AVE": "AVG", "MINIMUM": "MIN", "MAXIMUM": "MAX"}
+# By their number of arguments. Each gives a FLOAT, whatever it is given.
+_STATISTICS = {
+    **dict.fromkeys(["AVG", "STDDEV_POP", "STDDEV_SAMP", "VAR_POP", "VAR_SAMP"], 1),
+    **dict.fromkeys(["CORR", "COVAR_POP", "COVAR_SAMP", "REGR_SLOPE", "REGR_INTERCEPT", "REGR_R2"], 2),
+}
+AGGREGATES = ("COUNT", "SUM", "MIN", "MAX", *_STATISTICS, *_SYNONYMS)
+NEIGHBOURS = ("LAG", "LEAD", "FIRST_VALUE", "LAST_VALUE")
+
+
+def aggregated(name: str, arguments: Sequence[Value], *, distinct: bool, over: str = "") -> Value:
+    name = _SYNONYMS.get(name, name)
+    if len(arguments) != _STATISTICS.get(name, 1):
+        raise Refusal(f"{name} cannot take {len(arguments)} arguments", "Correct the call.")
+    value, prefix = arguments[0], "DISTINCT " * distinct
+    if name == "COUNT":
+        return Value(f"COUNT({prefix}{comparing.key(value) if distinct else value.sql}){over}", types.BIGINT)
+    if name in ("MIN", "MAX"):
+        return _extreme(name, value, over)
+    numbers = [functions.argument(name, "n", value) for value in arguments]
+    sql = f"{name}({prefix}{', '.join(number.sql for number in numbers)}){over}"
+    type = numbers[0].type
+    if name != "SUM":
+        return Value(sql if type.kind is Kind.float else f"CAST({sql} AS double precision)", types.FLOAT)
+    if type.kind is Kind.integer:
+        # PostgreSQL's sum of bigints is a numeric, which would not divide as an integer.
+        return Value(f"CAST({sql} AS bigint)" if type.sql == "bigint" else sql, types.BIGINT)
+    return Value(sql, types.decimal(type.scale) if type.kind is Kind.decimal else Type(type.sql))
+
+
+def _extreme(name: str, value: Value, over: str) -> Value:
+    if value.kind is Kind.unknown:
+        raise Unchecked
+    if value.kind is not Kind.text:
+        return Value(f"{name}({value.sql}){over}", value.type)
+    # Arrays compare by their first element, and the second keeps the spelling.
+    pair = f"ARRAY[{comparing.key(value, ordered=True)}, CAST({value.sql} AS text)]"
+    found = f"({name}({pair}) FILTER (WHERE {value.sql} IS NOT NULL){over})[2]"
+    return Value(f'CAST({found} COLLATE "default" AS {value.type.sql})', value.type)
+
+
+def neighbour(name: str, arguments: Sequence[Value], over: str) -> Value:
+    if not 1 <= len(arguments) <= (3 if name in ("LAG", "LEAD") else 1):
+        raise Refusal(f"{name} cannot take {len(arguments)} arguments", "Correct the call.")
+    (first, *default), type = unified(arguments[::2])
+    distance = [functions.argument(name, "i", value).sql for value in arguments[1:2]]
+    return Value(f"{name}({', '.join([first, *distance, *default])}){over}", type)

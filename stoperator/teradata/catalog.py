@@ -1,0 +1,143 @@
+"""Finds schemas and tables in any letter case, with the types that a translation depends on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from stoperator.placement.call import Connection
+from stoperator.teradata import quoting
+from stoperator.teradata.refusal import Refusal, Unchecked
+from stoperator.teradata.types import Type
+
+TEMPORARY = "pg_temp"
+
+_TABLES = """
+    SELECT relname::text, nspname::text, pg_class.oid, (
+        SELECT min(key) FROM pg_catalog.pg_index, pg_catalog.pg_get_indexdef(indexrelid, 1, false) AS key
+        WHERE indrelid = pg_class.oid AND indisunique AND key LIKE '%%set_key(ROW(%%')
+    FROM pg_catalog.pg_class JOIN pg_catalog.pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE lower(relname::text COLLATE "default") = lower(%s) AND relkind IN ('r', 'p', 'v', 'm', 'f')
+        AND coalesce(nspname = %s, pg_catalog.pg_table_is_visible(pg_class.oid))
+"""
+_COLUMNS = """
+    SELECT attname::text,
+        CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) ELSE format_type(atttypid, atttypmod) END,
+        coalesce(col_description(attrelid, attnum), '')
+    FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_type ON pg_type.oid = atttypid
+    WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+
+
+@dataclass(frozen=True)
+class Table:
+    schema: str | None
+    name: str
+    # None where the table is not known.
+    columns: dict[str, Type] | None
+    # A SET table's index expression.
+    set_key: str | None = None
+
+
+def match(wanted: str, names: Iterable[str]) -> str | None:
+    alike = [name for name in names if name.lower() == wanted.lower()]
+    if len(alike) > 1 and wanted not in alike:
+        raise Refusal(f"{wanted} could mean any of {', '.join(alike)}", "Spell the name exactly.")
+    return wanted if wanted in alike else next(iter(alike), None)
+
+
+class Catalog:
+    """Asks the database, in which each earlier statement has run."""
+
+    # Whether a table that cannot be found is taken on trust.
+    is_rehearsal = False
+
+    def __init__(self, connection: Connection | None) -> None:
+        self._connection = connection
+
+    def _rows(self, query: str, *parameters: object) -> list[Any]:
+        return self._connection.execute(query, parameters or None).fetchall() if self._connection else []
+
+    def _value(self, query: str) -> str | None:
+        return next((value for (value,) in self._rows(query)), None)
+
+    def _schemas(self) -> list[str]:
+        return [name for (name,) in self._rows("SELECT nspname::text FROM pg_catalog.pg_namespace")]
+
+    def schema(self, database: str) -> str:
+        """The schema for a Teradata database, which need not exist."""
+        # Teradata's tutorials name their database STO, and its tables must not land among ours.
+        if database.lower() == "sto":
+            return "STO"
+        return match(database, self._schemas()) or database.lower()
+
+    def table(self, schema: str | None, name: str) -> Table | None:
+        found = {row[0]: row[1:] for row in self._rows(_TABLES, name, schema)}
+        if (real := match(name, found)) is None:
+            return None
+        schema, oid, set_key = found[real]
+        columns = {column: Type.commented(*type) for column, *type in self._rows(_COLUMNS, oid)}
+        return Table(schema, real, columns, set_key)
+
+    def database(self) -> str | None:
+        """The schema that the session has chosen, if it has."""
+        return self._value(
+            "SELECT current_schema::text FROM pg_catalog.pg_settings WHERE name = 'search_path' AND source = 'session'"
+        )
+
+    def file_path(self) -> str:
+        if (path := self._value("SELECT sto.file_path()")) is None:
+            raise Unchecked
+        return path
+
+    def dialect(self) -> str:
+        return self._value("SELECT current_setting('sto.dialect', true)") or "postgresql"
+
+    def use(self, schema: str) -> None:
+        # PostgreSQL would take any name for its search_path.
+        if schema not in self._schemas():
+            raise Refusal(
+                f"database {schema} does not exist", "Make it with CREATE DATABASE.", sqlstate="3F000"
+            )
+
+    def set_file_path(self, path: str) -> None:
+        pass
+
+    def define(self, schema: str | None, name: str, table: Table | None) -> None:
+        """A statement is about to make this table, or with None to drop it."""
+
+
+class Rehearsal(Catalog):
+    """Remembers what the statements so far would have done, since none of them runs."""
+
+    is_rehearsal = True
+
+    def __init__(self, connection: Connection | None) -> None:
+        super().__init__(connection)
+        self._database: str | None = None
+        self._file_path: str | None = None
+        self._tables: dict[tuple[str | None, str], Table | None] = {}
+
+    def table(self, schema: str | None, name: str) -> Table | None:
+        for place in [schema] if schema else [TEMPORARY, self._database]:
+            if (place, name.lower()) in self._tables:
+                return self._tables[place, name.lower()]
+        return super().table(schema or self._database, name)
+
+    def database(self) -> str | None:
+        return self._database
+
+    def file_path(self) -> str:
+        return self._file_path or (quoting.name(self._database) if self._database else super().file_path())
+
+    def use(self, schema: str) -> None:
+        self._database = schema
+
+    def set_file_path(self, path: str) -> None:
+        self._file_path = path
+
+    def define(self, schema: str | None, name: str, table: Table | None) -> None:
+        if table is None and schema is None and self._tables.pop((TEMPORARY, name.lower()), None):
+            return
+        self._tables[schema or self._database, name.lower()] = table

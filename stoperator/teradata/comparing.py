@@ -1,0 +1,71 @@
+"""Teradata compares text without its trailing blanks, and unless it is CASESPECIFIC without its case."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stoperator.teradata import quoting, types
+from stoperator.teradata.refusal import Refusal
+from stoperator.teradata.types import MOMENTS, NUMBERS, Kind, Type
+from stoperator.teradata.values import Value, as_text, cast, storable
+
+
+def is_folded(type: Type) -> bool:
+    """Whether two values may be equal on Teradata and differ in PostgreSQL."""
+    return type.kind in (Kind.text, Kind.unknown)
+
+
+def _folded(value: Value, *, ordered: bool) -> str:
+    if value.kind is Kind.unknown:
+        return f"sto.comparable({value.sql})"
+    if value.kind is not Kind.text:
+        return value.sql
+    if value.literal is not None and value.literal.isascii():
+        trimmed = value.literal.rstrip(" ")
+        sql = quoting.literal(trimmed if value.type.case_specific else trimmed.upper())
+    else:
+        sql = f"RTRIM({value.sql})" if value.type.case_specific else f"UPPER(RTRIM({value.sql}))"
+    return f'{sql} COLLATE "C"' if ordered else sql
+
+
+def key(value: Value, *, ordered: bool = False) -> str:
+    """For grouping, hashing or sorting, where PostgreSQL would take a constant for a position."""
+    if value.literal is not None:
+        value = cast(value, storable(value.type))
+    return _folded(value, ordered=ordered)
+
+
+def operands(values: Sequence[Value], *, ordered: bool = False) -> list[str]:
+    """Values that are compared with each other."""
+    kinds = {value.kind for value in values} - {Kind.null, Kind.unknown}
+    if kinds & set(MOMENTS) and len(kinds - {Kind.text}) > 1:
+        raise Refusal(f"this compares {' with '.join(sorted(kinds))}", "Cast them to one type.")
+    other = next((value.type for value in values if value.kind in (*NUMBERS, *MOMENTS)), None)
+    if other:
+        # In full, so that nothing is rounded on the way.
+        to = types.FLOAT if other.kind in NUMBERS else other.unsized
+        return [cast(value, to).sql if value.kind is Kind.text else value.sql for value in values]
+    if Kind.other in kinds:
+        return [value.sql for value in values]
+    is_specific = any(value.type.case_specific for value in values)
+    alike = [replace(value, type=replace(value.type, case_specific=is_specific)) for value in values]
+    if any(value.kind is Kind.unknown for value in values):
+        # A string beside a column of unknown type may turn out to be a date.
+        return [_folded(value, ordered=False) for value in alike]
+    return [_folded(value, ordered=ordered) for value in alike]
+
+
+def searchable(*values: Value) -> list[str]:
+    """For LIKE and POSITION, to which trailing blanks count."""
+    texts = [value.sql if value.kind is Kind.unknown else as_text(value) for value in values]
+    return (
+        texts if any(value.type.case_specific for value in values) else [f"UPPER({text})" for text in texts]
+    )
+
+
+def representative(value: Value) -> Value:
+    """One of the spellings in a group whose key was folded."""
+    return Value(
+        f"MIN({value.sql})" if value.kind is Kind.text else f"(ARRAY_AGG({value.sql}))[1]", value.type
+    )

@@ -1,0 +1,71 @@
+"""Teradata statements from Python, where the caller runs the last one itself and keeps its cursor."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from stoperator.errors import UntranslatableSql
+from stoperator.placement.call import Connection, Placement
+from stoperator.teradata.catalog import Catalog
+from stoperator.teradata.context import Options
+from stoperator.teradata.files import Install
+from stoperator.teradata.splitting import Piece, split
+from stoperator.teradata.syntax import nodes
+from stoperator.teradata.translator import Action, Result, Translator
+
+Executable = tuple[str, Sequence[object] | None]
+_log = logging.getLogger("stoperator")
+
+
+@dataclass(frozen=True)
+class Session:
+    connection: Connection
+    placement: Placement
+    # For client placement.
+    new_table: Callable[[], str] | None
+
+    def last_statement(self, text: str, parameters: Sequence[object]) -> Executable:
+        *earlier, last = split(text)
+        for piece in earlier:
+            self.connection.execute(*self._executable(piece, ()))
+        return self._executable(last, parameters)
+
+    def query(self, text: str) -> str:
+        """It will be read later, when the session's settings may have changed."""
+        first, *others = split(text)
+        action = None if others else self._action(first, (), is_stored=self.new_table is None)
+        if not isinstance(action, Result):
+            raise _refused(
+                next(iter(others), first), "one query is needed here", "Give other statements to execute_sql."
+            )
+        return action.sql
+
+    def _executable(self, piece: Piece, parameters: Sequence[object]) -> Executable:
+        match action := self._action(piece, parameters):
+            case str():
+                return action, None
+            case Result():
+                return action.sql, None
+            case Install():
+                return action.bound()
+            case nodes.Transaction():
+                return action.verb, None
+            case nodes.Ignored():
+                _log.warning("line %s: ignored, as %s", piece.line, action.reason)
+                return "", None
+        raise _refused(piece, "this belongs to BTEQ or FastLoad", "Run the file with stoperator sql.")
+
+    def _action(self, piece: Piece, parameters: Sequence[object], *, is_stored: bool = False) -> Action:
+        translator = Translator(Catalog(self.connection), Options(new_table=self.new_table))
+        translation = translator.translate(piece, parameters, is_stored=is_stored)
+        for notice in translation.notices:
+            _log.warning("line %s: %s", piece.line, notice)
+        for table, call in translation.scripts.items():
+            self.placement.run_into(self.connection, table, call)
+        return translation.action
+
+
+def _refused(piece: Piece, message: str, hint: str) -> UntranslatableSql:
+    return UntranslatableSql(message, piece.line, piece.column, hint=hint)

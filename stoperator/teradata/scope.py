@@ -1,0 +1,144 @@
+"""What the names in an expression stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from sqlglot import exp
+
+from stoperator.teradata import catalog, comparing, quoting, types
+from stoperator.teradata.context import Context
+from stoperator.teradata.refusal import Refusal, Unchecked, at
+from stoperator.teradata.types import Type
+from stoperator.teradata.values import Value
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Column:
+    # PostgreSQL's name, which no other column of the same rows has.
+    name: str
+    type: Type
+    # The name that the statement knows it by.
+    called: str
+    # The table alias and column that it was selected from, which a SCRIPT's keys may use.
+    origin: tuple[str, str] | None = None
+
+    def of(self, qualifier: str | None) -> Value:
+        return Value(quoting.name(qualifier, self.name), self.type)
+
+
+def unique(columns: Sequence[Column]) -> list[Column]:
+    """A repeated name gets a number."""
+    taken, written, result = set[str](), {column.name.lower() for column in columns}, []
+    for column in columns:
+        name, number = column.name, 1
+        while name.lower() in taken or (number > 1 and name.lower() in written):
+            number += 1
+            name = f"{column.name}_{number}"
+        taken.add(name.lower())
+        result.append(replace(column, name=name))
+    return result
+
+
+def at_position(node: exp.Expr, columns: Sequence[T]) -> T:
+    with at(node):
+        if not 1 <= (position := int(node.to_py())) <= len(columns):
+            raise Refusal(
+                f"there is no column at position {position}", f"Positions run from 1 to {len(columns)}."
+            )
+    return columns[position - 1]
+
+
+@dataclass(frozen=True)
+class Rows:
+    sql: str
+    columns: Sequence[Column]
+    # It has more columns, those of a table that is not known.
+    is_open: bool = False
+
+    @classmethod
+    def of_table(cls, sql: str, table: catalog.Table) -> Rows:
+        columns = [Column(name, type, name) for name, type in (table.columns or {}).items()]
+        return cls(sql, columns, table.columns is None)
+
+    def all_columns(self) -> Sequence[Column]:
+        if self.is_open:
+            raise Unchecked
+        return self.columns
+
+    def renamed(self, names: Sequence[str]) -> Rows:
+        """Only the description changes: the SQL must be given the names too."""
+        if not names:
+            return self
+        if not self.is_open and len(names) != len(self.columns):
+            raise Refusal(
+                f"{len(names)} names are given for {len(self.columns)} columns", "Give one for each."
+            )
+        kinds = [types.UNKNOWN] * len(names) if self.is_open else [column.type for column in self.columns]
+        return Rows(
+            self.sql, [Column(name.lower(), type, name) for name, type in zip(names, kinds, strict=True)]
+        )
+
+
+@dataclass(frozen=True)
+class Source:
+    # In lower case.
+    alias: str
+    rows: Rows
+    # A SCRIPT's keys see its source's columns under no table's name.
+    is_qualified: bool = True
+    # Its columns are found only through its alias.
+    needs_alias: bool = False
+
+    def value(self, column: Column) -> Value:
+        return column.of(self.alias if self.is_qualified else None)
+
+
+@dataclass(frozen=True)
+class Scope:
+    context: Context
+    # Translates a subquery.
+    query: Callable[[exp.Expr, Scope], Rows]
+    sources: Sequence[Source] = ()
+    outer: Scope | None = None
+    # The WITH queries in force. Their SQL is the whole definition.
+    named_queries: Mapping[str, Rows] = field(default_factory=dict)
+    # Teradata lets any clause use the aliases of the select list.
+    aliases: Mapping[str, exp.Expr] = field(default_factory=dict)
+    # Their translations so far, before grouping and after.
+    meanings: dict[tuple[str, bool], Value] = field(default_factory=dict)
+    # After grouping: the keys, as written and as translated.
+    group_keys: Sequence[tuple[exp.Expr, Value]] = ()
+    # FastLoad's :name.
+    fields: Mapping[str, Value] = field(default_factory=dict)
+
+    def inner(self) -> Scope:
+        return Scope(self.context, self.query, outer=self, named_queries=self.named_queries)
+
+    def find(self, qualifier: str, name: str, *, on_trust: bool = False) -> tuple[Source, Column] | None:
+        """A column of this scope's own sources. `on_trust` gives any name to a table that is not known."""
+        sources = [
+            source
+            for source in self.sources
+            if (source.alias == qualifier.lower() if qualifier else not source.needs_alias)
+        ]
+        found = []
+        for source in sources:
+            called = catalog.match(name, dict.fromkeys(column.called for column in source.rows.columns))
+            found += [(source, column) for column in source.rows.columns if column.called == called]
+        if len(found) > 1 and not (found[0][1].origin and len({column.origin for _, column in found}) == 1):
+            raise Refusal(f"{name} could be more than one column", "Put its table's name before it.")
+        unknown = [source for source in sources if source.rows.is_open]
+        if not found and on_trust and unknown:
+            source = unknown[0] if len(unknown) == 1 else replace(unknown[0], is_qualified=False)
+            return source, Column(name.lower(), types.UNKNOWN, name)
+        return next(iter(found), None)
+
+    def grouped(self, value: Value) -> Value:
+        """The group is of the folded key, so PostgreSQL no longer knows the key itself."""
+        is_key = comparing.is_folded(value.type) and any(value.sql == key.sql for _, key in self.group_keys)
+        return comparing.representative(value) if is_key and value.literal is None else value

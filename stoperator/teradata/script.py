@@ -1,0 +1,135 @@
+"""Translates SCRIPT(...)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from stoperator.teradata import comparing, operator, quoting, types
+from stoperator.teradata.expressions import sort_key, value
+from stoperator.teradata.refusal import Refusal, at
+from stoperator.teradata.scope import Column, Rows, Scope, Source, at_position, unique
+from stoperator.teradata.syntax.nodes import Script
+from stoperator.teradata.values import Value, storable
+
+SCRIPT_LOG = "/var/opt/teradata/tdtemp/uiflib/scriptlog"
+_INTERPRETERS = {
+    "/opt/teradata/languages/Python/bin/python3": "python3",
+    "/opt/teradata/languages/R/bin/Rscript": "Rscript",
+}
+
+
+def script_rows(node: Script, scope: Scope, alias: str, names: Sequence[str]) -> Rows:
+    """The SQL is an item of FROM."""
+    source = _source(node.this, scope) if node.this else None
+    columns = Rows("", _returned(node, source)).renamed(names).columns
+    options = _wire_options(node) | _key_options(node, source, scope)
+    command, query = node.text("script_command"), source.sql if source else None
+    for path, program in _INTERPRETERS.items():
+        if path in command:
+            scope.context.notice(f"{program} stands in for {path}")
+            command = command.replace(path, program)
+    if source is None and SCRIPT_LOG in command:
+        query, command = _log_lines(columns), f"cat > scriptlog\n{command.replace(SCRIPT_LOG, './scriptlog')}"
+        options |= {"amps": 1, "charset": "utf-8"}
+    return Rows(operator.from_item(scope.context, query, command, options, columns, alias), columns)
+
+
+def _source(node: exp.Expr, scope: Scope) -> Rows:
+    """The operator runs it as a statement of its own, which sees nothing of the one around it."""
+    alone = Scope(scope.context, scope.query, named_queries=scope.named_queries)
+    uses_with = any(
+        not table.db and table.name.lower() in scope.named_queries for table in node.find_all(exp.Table)
+    )
+    names = node.alias_column_names
+    if isinstance(node, exp.Table) and not uses_with and not names:
+        return Rows.of_table(*scope.context.existing(node))
+    is_query = isinstance(node, exp.Subquery) and not names
+    rows = scope.query(
+        node.this if is_query else exp.Select(expressions=[exp.Star()]).from_(node.copy()), alone
+    )
+    if not uses_with:
+        return rows
+    definitions = ", ".join(named.sql for named in scope.named_queries.values())
+    return replace(rows, sql=f"WITH {definitions}\nSELECT * FROM ({rows.sql}) AS source")
+
+
+def _returned(node: Script, source: Rows | None) -> list[Column]:
+    columns: list[Column] = []
+    for item in node.args.get("returns") or [exp.Star()]:
+        if not isinstance(item, exp.Star):
+            columns.append(Column(item.this.lower(), item.args["kind"].applied_to(types.UNKNOWN), item.this))
+        elif source:
+            columns += [
+                Column(column.name, storable(column.type), column.name) for column in source.all_columns()
+            ]
+        else:
+            raise Refusal("SCRIPT has no ON clause to take its columns from", "Declare them in RETURNS.")
+    return unique(columns)
+
+
+def _wire_options(node: Script) -> dict[str, object]:
+    given = {
+        name: node.text(name) for name in ("delimiter", "quotechar", "charset", "auth") if node.args.get(name)
+    }
+    if given.get("delimiter") == "\\t":
+        given["delimiter"] = "\t"
+    if given.get("auth", "").upper() in ("SYSUIF.DEFAULT_AUTH", "DEFAULT_AUTH"):
+        del given["auth"]
+    return dict(given)
+
+
+def _key_options(node: Script, source: Rows | None, scope: Scope) -> dict[str, object]:
+    """Which of them may go together is the operator's rule."""
+    options: dict[str, object] = {}
+    for option in ("partition_by", "hash_by", "order_by", "local_order_by"):
+        if not (keys := node.args.get(option)):
+            continue
+        if source is None:
+            raise Refusal("SCRIPT has keys but no ON clause", "Add one, or drop the keys.")
+        inside = Scope(scope.context, scope.query, _key_sources(node.this, source))
+        options[option] = ", ".join(_key(key, source, inside) for key in keys)
+    return options
+
+
+def _key_sources(on: exp.Expr, source: Rows) -> list[Source]:
+    """A key may name a column of the source, or the table and column that it was selected from."""
+    own = {on.alias.lower(), on.name.lower() if isinstance(on, exp.Table) else ""}
+    inner = {table.alias_or_name.lower() for table in on.find_all(exp.Table, exp.Subquery, Script)} - own
+    sources = [Source(alias, source, is_qualified=False, needs_alias=True) for alias in own - {""}]
+    for alias in inner - {""}:
+        selected = [
+            replace(column, called=column.origin[1])
+            for column in source.columns
+            if column.origin and column.origin[0] == alias
+        ]
+        taken = {column.called.lower() for column in selected}
+        computed = [
+            column for column in source.columns if not column.origin and column.called.lower() not in taken
+        ]
+        sources.append(
+            Source(alias, replace(source, columns=selected + computed), is_qualified=False, needs_alias=True)
+        )
+    return [Source("", source, is_qualified=False), *sources]
+
+
+def _key(key: exp.Expr, source: Rows, scope: Scope) -> str:
+    if isinstance(key, exp.Var):
+        return "ANY"
+    if isinstance(key, exp.Ordered):
+        return sort_key(_key_value(key.this, source, scope), key)
+    return comparing.key(_key_value(key, source, scope))
+
+
+def _key_value(key: exp.Expr, source: Rows, scope: Scope) -> Value:
+    with at(key):
+        return at_position(key, source.all_columns()).of(None) if key.is_int else value(key, scope)
+
+
+def _log_lines(columns: Sequence[Column]) -> str:
+    """Teradata's own queries read the log into a short column, and count on long lines being cut."""
+    is_cut = len(columns) == 1 and columns[0].type.kind is types.Kind.text and columns[0].type.sizes
+    line = f"LEFT(line, {quoting.literal(columns[0].type.sizes[0])})" if is_cut else "line"
+    return f"SELECT {line} FROM sto.script_log() AS line"

@@ -1,0 +1,213 @@
+"""Translates one SELECT."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from stoperator.teradata import comparing, quoting, types
+from stoperator.teradata.expressions import direction, sort_key, value
+from stoperator.teradata.refusal import Refusal, Unchecked, at, expect_only
+from stoperator.teradata.scope import Column, Rows, Scope, at_position, unique
+from stoperator.teradata.sources import joined
+from stoperator.teradata.syntax.nodes import Conversion
+from stoperator.teradata.values import Value
+
+_CLAUSES = (
+    "expressions",
+    "distinct",
+    "from_",
+    "joins",
+    "where",
+    "group",
+    "having",
+    "qualify",
+    "sample",
+    "order",
+    "limit",
+    "with_",
+)
+
+
+def select(node: exp.Select, outer: Scope) -> Rows:
+    expect_only(node, *_CLAUSES)
+    scope, clauses = outer.inner(), []
+    scope = replace(
+        scope, aliases={name: item.unalias() for item in node.expressions if (name := _alias(item))}
+    )
+    if tables := node.args.get("from_"):
+        sql, scope = joined(tables.this, node.args.get("joins") or [], scope)
+        clauses.append(f"FROM {sql}")
+    items = [expanded for item in node.expressions for expanded in _expanded(item, scope)]
+    if where := node.args.get("where"):
+        clauses.append(f"WHERE {value(where.this, scope).sql}")
+    if group := node.args.get("group"):
+        keys = [_item_at(key, items).unalias() if key.is_int else key for key in group.expressions]
+        scope = replace(scope, group_keys=[(key, value(key, scope)) for key in keys])
+        clauses.append("GROUP BY " + ", ".join(comparing.key(key) for _, key in scope.group_keys))
+    if having := node.args.get("having"):
+        clauses.append(f"HAVING {value(having.this, scope).sql}")
+
+    known = [item for item in items if not _is_star(item)]
+    selected = [value(item.unalias(), scope) for item in known]
+    columns = unique(
+        [
+            _column(item, found, n, scope)
+            for n, (item, found) in enumerate(zip(known, selected, strict=True), 1)
+        ]
+    )
+    named = (_named(found, column.name) for found, column in zip(selected, columns, strict=True))
+    listed = [f"{quoting.name(item.text('table'))}.*" if _is_star(item) else next(named) for item in items]
+    order = node.args["order"].expressions if node.args.get("order") else []
+    sorting = [(value(_sorted_by(key.this, items), scope), key) for key in order]
+    shape = Rows("", columns, len(known) < len(items))
+
+    is_distinct = bool(node.args.get("distinct"))
+    if is_distinct:
+        expect_only(node.args["distinct"])
+    needs_folding = is_distinct and any(comparing.is_folded(column.type) for column in shape.all_columns())
+    if needs_folding or node.args.get("qualify") or node.args.get("sample"):
+        return _in_layers(node, scope, shape, listed, clauses, sorting)
+    # Under DISTINCT, PostgreSQL sorts only by what is selected, and a position says so for certain.
+    positions = (
+        {}
+        if shape.is_open
+        else {found.sql: n for n, found in enumerate(selected, 1) if not comparing.is_folded(found.type)}
+    )
+    sort_keys = [
+        f"{positions[key.sql]} {direction(way)}" if key.sql in positions else sort_key(key, way)
+        for key, way in sorting
+    ]
+    head = f"SELECT {'DISTINCT ' * is_distinct}{', '.join(listed)}"
+    return replace(shape, sql="\n".join([head, *clauses, *ending(sort_keys, node)]))
+
+
+def _in_layers(
+    node: exp.Select,
+    scope: Scope,
+    shape: Rows,
+    listed: list[str],
+    clauses: list[str],
+    sorting: Sequence[tuple[Value, exp.Expr]],
+) -> Rows:
+    """What PostgreSQL lacks is done by queries around the plain one, in Teradata's order."""
+    extra = [f"{key.sql} AS sto_order_{n}" for n, (key, _) in enumerate(sorting)]
+    if qualify := node.args.get("qualify"):
+        extra.append(f"{value(qualify.this, scope).sql} AS sto_qualifies")
+    sql = "\n".join([f"SELECT {', '.join(listed + extra)}", *clauses])
+    if qualify:
+        sql = f"SELECT * FROM ({sql}) AS q WHERE sto_qualifies"
+    if node.args.get("distinct"):
+        sql = distinct(replace(shape, sql=sql)).sql
+    if sample := node.args.get("sample"):
+        sql = _sampled(sql, sample)
+    keys = [sort_key(Value(f"q.sto_order_{n}", key.type), way) for n, (key, way) in enumerate(sorting)]
+    names = ", ".join(quoting.name(column.name) for column in shape.all_columns())
+    return replace(shape, sql="\n".join([f"SELECT {names} FROM ({sql}) AS q", *ending(keys, node)]))
+
+
+def distinct(rows: Rows) -> Rows:
+    keys = ", ".join(comparing.key(column.of("q")) for column in rows.all_columns())
+    return replace(rows, sql=f"SELECT DISTINCT ON ({keys}) * FROM ({rows.sql}) AS q")
+
+
+def _sampled(sql: str, sample: exp.Expr) -> str:
+    size, *others = sample.expressions
+    with at(size):
+        if others or not isinstance(size, exp.Literal) or size.is_string:
+            raise Refusal("SAMPLE is supported with one number: a count of rows, or a fraction")
+    if size.is_int:
+        return f"SELECT * FROM ({sql}) AS q ORDER BY RANDOM() LIMIT {size.name}"
+    numbered = f"SELECT *, ROW_NUMBER() OVER (ORDER BY RANDOM()) AS sto_n, COUNT(*) OVER () AS sto_all FROM ({sql}) AS q"
+    return f"SELECT * FROM ({numbered}) AS q WHERE sto_n <= ROUND(sto_all * {size.name})"
+
+
+def ending(sort_keys: Sequence[str], node: exp.Expr) -> Iterator[str]:
+    """ORDER BY, and TOP."""
+    if sort_keys:
+        yield f"ORDER BY {', '.join(sort_keys)}"
+    if top := node.args.get("limit"):
+        expect_only(top, "expression", "limit_options")
+        options = top.args.get("limit_options") or exp.LimitOptions()
+        with at(top):
+            if options.args.get("percent") or not top.expression.is_int:
+                raise Refusal("TOP is supported with a whole number of rows, and without PERCENT")
+        count = top.expression.to_py()
+        yield (
+            f"FETCH FIRST {count} ROWS WITH TIES"
+            if options.args.get("with_ties") and sort_keys
+            else f"LIMIT {count}"
+        )
+
+
+def _is_star(item: exp.Expr) -> bool:
+    return isinstance(item, exp.Star) or (isinstance(item, exp.Column) and isinstance(item.this, exp.Star))
+
+
+def _expanded(item: exp.Expr, scope: Scope) -> Iterator[exp.Expr]:
+    """A star stays only for a table that is not known."""
+    if not _is_star(item):
+        yield item
+        return
+    sources = [source for source in scope.sources if item.text("table").lower() in ("", source.alias)]
+    if not sources:
+        with at(item):
+            raise Refusal("* has no table here", "Name it in FROM.")
+    for source in sources:
+        if source.rows.is_open:
+            yield exp.Column(this=exp.Star(), table=exp.to_identifier(source.alias))
+        else:
+            yield from (exp.column(column.name, source.alias, quoted=True) for column in source.rows.columns)
+
+
+def _alias(item: exp.Expr) -> str | None:
+    """By AS, or by Teradata's (NAMED x)."""
+    while isinstance(item, Conversion) and not item.args["to"].named:
+        item = item.this
+    if isinstance(item, Conversion):
+        return str(item.args["to"].named).lower()
+    return item.alias.lower() if isinstance(item, exp.Alias) else None
+
+
+def _column(item: exp.Expr, selected: Value, position: int, scope: Scope) -> Column:
+    inner = item.unalias()
+    while isinstance(inner, Conversion | exp.Paren):
+        if isinstance(inner, Conversion) and inner.args["to"].format and selected.kind is not types.Kind.text:
+            scope.context.notice("FORMAT does not change how a result is displayed")
+        inner = inner.this
+    found = scope.find(inner.table, inner.name) if isinstance(inner, exp.Column) else None
+    if found:
+        name = found[1].name
+    else:
+        inner = inner.this if isinstance(inner, exp.Window) else inner
+        name = inner.name.lower() if isinstance(inner, exp.Column | exp.Anonymous) else f"column{position}"
+    name = _alias(item) or name
+    return Column(name, selected.type, name, found and (found[0].alias, found[1].called))
+
+
+def _named(selected: Value, name: str) -> str:
+    spelled = quoting.name(name)
+    is_column = selected.sql.partition(".")[2] == spelled and selected.sql.partition(".")[0].isidentifier()
+    return selected.sql if is_column else f"{selected.sql} AS {spelled}"
+
+
+def _item_at(position: exp.Expr, items: Sequence[exp.Expr]) -> exp.Expr:
+    with at(position):
+        if any(map(_is_star, items)):
+            raise Unchecked
+        return at_position(position, items)
+
+
+def _sorted_by(key: exp.Expr, items: Sequence[exp.Expr]) -> exp.Expr:
+    """In ORDER BY alone, a name in the select list comes before a table's column."""
+    if key.is_int:
+        return _item_at(key, items).unalias()
+    if isinstance(key, exp.Column) and not key.table:
+        for item in items:
+            if (
+                _alias(item) or (item.name.lower() if isinstance(item, exp.Column) else None)
+            ) == key.name.lower():
+                return item.unalias()
+    return key

@@ -1,0 +1,160 @@
+"""What stands in FROM, SCRIPT above all. sqlglot parses the SELECT around it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sqlglot import exp
+
+from stoperator.teradata.refusal import Refusal
+from stoperator.teradata.syntax.nodes import Joined, Query, Script
+from stoperator.teradata.syntax.operands import OperandParser
+
+QUERY_WORDS = ("SELECT", "SEL", "WITH")
+_STRING_CLAUSES = ("SCRIPT_COMMAND", "DELIMITER", "QUOTECHAR", "CHARSET", "AUTH")
+_SCRIPT_WORDS = (*_STRING_CLAUSES, "RETURNS", "HASH", "LOCAL", "DIMENSION")
+
+
+class QueryParser(OperandParser):
+    def query(self) -> exp.Expr:
+        if not self.sees_query():
+            self.unexpected("a query")
+        if self.sees("("):
+            return self._parse_primary() or self.unexpected("a query")
+        return self._parse_select() or self.unexpected("a query")
+
+    def sees_query(self) -> bool:
+        ahead = 0
+        while self.peek(ahead) == "(":
+            ahead += 1
+        return self.peek(ahead) in QUERY_WORDS
+
+    def _parse_statement(self) -> exp.Expr | None:
+        """sqlglot calls this for the parts of a WITH."""
+        return self.whole_query()
+
+    def whole_query(self) -> exp.Expr:
+        query = self._parse_set_operations(self.query()) or self.unexpected("a query")
+        return self._parse_query_modifiers(query)
+
+    def report(self) -> Query:
+        """A query that may have summary rows."""
+        report = Query(self.whole_query())
+        while self.take("WITH"):
+            self.listed(self.value)
+            report.summaries.append(self.listed(self._parse_ordered) if self.take("BY") else [])
+        if report.summaries and not report.query.args.get("order"):
+            report.query.set("order", self._parse_order())
+        return report
+
+    def table_name(self) -> exp.Table:
+        first = self.identifier()
+        return exp.Table(db=first, this=self.identifier()) if self.take(".") else exp.Table(this=first)
+
+    def _parse_table(self, *args: Any, **options: Any) -> exp.Expr | None:
+        start = self.offset
+        table: exp.Expr
+        if self.take("SCRIPT", "(") or self.take("TD_SYSFNLIB", ".", "SCRIPT", "("):
+            table = self._script()
+        elif self.sees("("):
+            table = self.bracketed(self._derived_table)
+        else:
+            table = self.table_name()
+            if self.sees("("):
+                raise Refusal(
+                    f"{table.name} is not supported: SCRIPT is the only table operator", offset=start
+                )
+        table.meta["start"] = start
+        if not isinstance(table, Joined) and not table.args.get("alias"):
+            table.set("alias", self._parse_table_alias())
+        return table
+
+    def _derived_table(self) -> exp.Expr:
+        if self.peek() in QUERY_WORDS:
+            return exp.Subquery(this=self.whole_query())
+        first = self._parse_table()
+        if isinstance(first, exp.Subquery) and not first.alias:
+            return exp.Subquery(this=self._parse_query_modifiers(self._parse_set_operations(first)))
+        return Joined(this=first, joins=list(iter(self._parse_join, None)))
+
+    def _parse_table_alias(self, *args: Any, **options: Any) -> exp.TableAlias | None:
+        if not (self.take("AS") or (self.sees_name() and self.peek() not in _SCRIPT_WORDS)):
+            return None
+        name = self.identifier()
+        return exp.TableAlias(this=name, columns=self.sees("(") and self.bracketed_list(self.identifier))
+
+    def _parse_join(self, *args: Any, **options: Any) -> exp.Join | None:
+        if self.take(","):
+            return exp.Join(this=self._parse_table())
+        kind = self.take_any("INNER", "CROSS", "LEFT", "RIGHT", "FULL")
+        if kind is None and not self.sees("JOIN"):
+            return None
+        self.take("OUTER")
+        self.expect("JOIN")
+        join = exp.Join(this=self._parse_table(), kind=kind or "INNER")
+        if kind != "CROSS":
+            self.expect("ON")
+            join.set("on", self.value())
+        return join
+
+    def _parse_group(self, *args: Any, **options: Any) -> exp.Group | None:
+        return exp.Group(expressions=self.listed(self.value)) if self.take("GROUP BY") else None
+
+    def _parse_table_sample(self, *args: Any, **options: Any) -> exp.TableSample | None:
+        return exp.TableSample(expressions=self.listed(self.value)) if self.take("SAMPLE") else None
+
+    def _script(self) -> Script:
+        script = Script()
+        while not self.take(")"):
+            start = self.offset
+            clause, content = self._script_clause()
+            if script.args.get(clause):
+                name = "ON" if clause == "this" else clause.upper().replace("_BY", " BY")
+                raise Refusal(f"SCRIPT has two {name} clauses", "Keep one.", offset=start)
+            script.set(clause, content)
+        if not script.args.get("script_command"):
+            raise Refusal("SCRIPT has no SCRIPT_COMMAND", "Add one.", offset=self._prev.start)
+        return script
+
+    def _script_clause(self) -> tuple[str, object]:
+        if self.take("ON"):
+            return "this", self._parse_table()
+        if self.take("PARTITION BY"):
+            return "partition_by", [exp.var("ANY")] if self.take("ANY") else self._keys()
+        if self.take("HASH", "BY"):
+            return "hash_by", self._keys()
+        if self.take("LOCAL", "ORDER BY"):
+            return "local_order_by", self.listed(self._parse_ordered)
+        if self.take("ORDER BY"):
+            return "order_by", self.listed(self._parse_ordered)
+        if self.take("RETURNS"):
+            return "returns", [column for columns in self.bracketed_list(self._returns) for column in columns]
+        if clause := self.take_any(*_STRING_CLAUSES):
+            return clause.lower(), self.bracketed(
+                lambda: self._literal() if self.sees("'") else self.string()
+            )
+        if not self.sees("AS"):
+            self.unexpected("one of SCRIPT's clauses")
+        return "alias", self._parse_table_alias()
+
+    def _keys(self) -> list[exp.Expr]:
+        keys = self.listed(self.value)
+        return keys[0].expressions if len(keys) == 1 and isinstance(keys[0], exp.Tuple) else keys
+
+    def _returns(self) -> list[exp.Expr]:
+        start = self.offset + 1
+        text = self.string()
+        try:
+            parser = QueryParser.of(text)
+            return parser.finished(parser.listed(parser._returned_column))
+        except Refusal as refusal:
+            before = text[: refusal.offset or 0]
+            raise Refusal(
+                f"in RETURNS, {refusal}", refusal.hint, offset=start + len(before) + before.count("'")
+            ) from None
+
+    def _returned_column(self) -> exp.Expr:
+        if self.take("*"):
+            return exp.Star()
+        name, declared = self.identifier().name, self.declared()
+        return exp.ColumnDef(this=name, kind=declared) if declared.sql else self.unexpected("a type")

@@ -1,0 +1,117 @@
+"""Translates a file's statements one at a time, since each may depend on what those before it made."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from sqlglot import exp
+
+from stoperator.errors import UntranslatableSql
+from stoperator.placement.call import Call
+from stoperator.teradata import changes, definitions, fastload, files, queries, quoting
+from stoperator.teradata.catalog import Catalog
+from stoperator.teradata.context import Context, Options
+from stoperator.teradata.refusal import Refusal, Unchecked
+from stoperator.teradata.splitting import Piece
+from stoperator.teradata.syntax import commands, nodes
+
+
+@dataclass(frozen=True)
+class Result:
+    """A query, whose rows the user wants to see."""
+
+    sql: str
+
+
+# Text is one or more PostgreSQL statements, which succeed or fail together.
+Action = (
+    str
+    | Result
+    | files.Install
+    | fastload.Load
+    | nodes.Transaction
+    | nodes.Jump
+    | nodes.Label
+    | nodes.Ignored
+)
+
+
+@dataclass(frozen=True)
+class Translation:
+    action: Action
+    notices: Sequence[str]
+    # In client placement, the runs that must come first, by their temporary tables.
+    scripts: Mapping[str, Call]
+
+
+class TableUnknown(UntranslatableSql):
+    """The statement may be sound, but only the table that it reads could tell."""
+
+
+class Translator:
+    def __init__(self, catalog: Catalog, options: Options) -> None:
+        self._catalog = catalog
+        self._options = options
+        # None once a command that describes the file has failed.
+        self._layout: nodes.Layout | None = nodes.Layout()
+
+    def translate(
+        self, piece: Piece, parameters: Sequence[object] = (), *, is_stored: bool = False
+    ) -> Translation:
+        size = len(piece.text) + sum(len(repr(parameter)) for parameter in parameters)
+        context = Context(self._catalog, self._options, 200_000 + 100 * size, parameters, is_stored)
+        try:
+            try:
+                action = self._action(commands.parse(piece, len(parameters)), context)
+            except RecursionError:
+                raise Refusal("the statement is nested too deeply", "Split it up.") from None
+        except Refusal as refusal:
+            if commands.describes_file(piece):
+                self._layout = None
+            kind = TableUnknown if isinstance(refusal, Unchecked) else UntranslatableSql
+            error = kind(str(refusal), *piece.place(refusal.offset or 0), hint=refusal.hint)
+            error.sqlstate = refusal.sqlstate
+            raise error from None
+        return Translation(action, context.notices, context.scripts)
+
+    def _action(self, statement: object, context: Context) -> Action:
+        match statement:
+            case nodes.Query():
+                return Result(queries.report(statement, context).sql)
+            case nodes.Insert(source=[row]) if any(node.find(exp.Parameter) for node in row):
+                return fastload.load(statement, row, self._layout, context)
+            case nodes.Insert():
+                return changes.insert(statement, context)
+            case nodes.Change():
+                return changes.change(statement, context)
+            case nodes.CreateTable():
+                return ";\n".join(definitions.create_table(statement, context))
+            case nodes.CreateView():
+                return ";\n".join(definitions.create_view(statement, context))
+            case nodes.CreateUniqueIndex():
+                return definitions.create_unique_index(statement, context)
+            case nodes.Drop():
+                return definitions.drop(statement, context)
+            case nodes.Database():
+                return self._database(statement)
+            case nodes.FilePath():
+                return files.set_file_path(statement, context)
+            case nodes.FileCall():
+                return files.file_call(statement, context)
+            case nodes.Layout():
+                given = {name: part for name, part in vars(statement).items() if part}
+                self._layout = self._layout and replace(self._layout, **given)
+                return ""
+            case nodes.EndLoading():
+                self._layout = nodes.Layout()
+                return ""
+        assert isinstance(statement, nodes.Transaction | nodes.Jump | nodes.Label | nodes.Ignored)
+        return statement
+
+    def _database(self, statement: nodes.Database) -> str:
+        schema = self._catalog.schema(statement.name)
+        if statement.verb != "USE":
+            return f"{statement.verb} SCHEMA {quoting.name(schema)}"
+        self._catalog.use(schema)
+        return f"SET search_path = {quoting.name(schema)}"
