@@ -87,10 +87,10 @@ class Container:
         heard = {STDOUT: b"", STDERR: b""}
         with suppress(EOFError), attachment.open("rb") as rest:
             while keeper.wait(seconds=_ANSWER_SECONDS):
-                if len(keeper.unsent) < 1 << 20:
-                    keeper.unsent += rest.read(1 << 20)
                 for stream, data in keeper.exchange():
                     heard[stream] += data
+                if not keeper.unsent:
+                    keeper.unsent += rest.read(1 << 20)
                 if heard[STDOUT].endswith(b"\n"):
                     return heard[STDOUT]
         if said := heard[STDERR].decode(errors="replace").strip():

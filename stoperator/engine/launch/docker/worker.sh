@@ -6,6 +6,7 @@
 #   client: how many bytes of the working folder it wants, as a line
 #   worker: on stdout the mark, that much of a tar archive, and the mark; on stderr the mark
 unset LC_ALL LANG
+shopt -s dotglob nullglob
 exec 3>&2 2>/dev/null
 read -r mark
 
@@ -19,6 +20,13 @@ run() {
     # A process group of its own, since scripts end their children with `kill 0`.
     set -m
     (cd /tmp/work && eval "$command") 2>&3 3>&-
+}
+
+# The two folders themselves are mounts, and stay. Naming what is in them could overflow a command line.
+empty_scratch() {
+    rm -rf /tmp /dev/shm
+    set -- /tmp/* /dev/shm/*
+    (($# == 0))
 }
 
 while IFS= read -r -d '' command; do
@@ -35,8 +43,7 @@ while IFS= read -r -d '' command; do
     read -r wanted
     printf %s "$mark"
     ((wanted)) && tar -cf - -C /tmp/work . | dd bs=64k count="$wanted" iflag=count_bytes,fullblock status=none
+    empty_scratch || { chmod -R u+rwx /tmp /dev/shm; empty_scratch; } || exit
     printf %s "$mark"
     printf %s "$mark" >&3
-    shopt -s dotglob
-    rm -rf /tmp/* /dev/shm/* || { chmod -R u+rwx /tmp /dev/shm; rm -rf /tmp/* /dev/shm/*; } || exit
 done
