@@ -1,5 +1,6 @@
 """One embedded server for each test process, and a fresh database for each test."""
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -8,8 +9,9 @@ import psycopg
 import pytest
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
-from support import STOPERATOR, run, unique
+from support import STOPERATOR, build_image, require, run, unique
 
+from stoperator import resources
 from stoperator.admin.embedded import EmbeddedServer
 
 
@@ -93,3 +95,29 @@ def cli(database_url):
         return run(STOPERATOR, *arguments, input=input, env=env, **options)
 
     return command
+
+
+@pytest.fixture(scope="session")
+def docker():
+    """The SDK's client. Tests build and remove images, so they use only an engine that is named for them."""
+    require(os.environ.get("DOCKER_HOST"), "set DOCKER_HOST to a Docker engine that the tests may use")
+    from docker import from_env
+
+    return from_env(timeout=600)
+
+
+@pytest.fixture(scope="session")
+def sandbox_image(docker):
+    """Our own image, with R. It stays in the engine for the next run."""
+    return build_image(
+        docker, "stoperator-test", (resources.SANDBOX / "Dockerfile").read_text(), WITH_R="true"
+    )
+
+
+@pytest.fixture(scope="session")
+def containers(docker):
+    from stoperator.engine.launch.docker.pool import Pool
+
+    pool = Pool(docker.api, unique("tests"))
+    yield pool
+    pool.close()

@@ -1,5 +1,6 @@
 """Plain helpers for tests. The fixtures are in conftest.py."""
 
+import io
 import os
 import subprocess
 import sys
@@ -11,6 +12,9 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 STOPERATOR = str(Path(sys.executable).with_name("stoperator"))
+# For a Docker engine that has no registry, or no network of its own.
+BASE_IMAGE = os.environ.get("STOPERATOR_TEST_BASE")
+DOCKER_NETWORK = os.environ.get("STOPERATOR_TEST_NETWORK")
 
 
 def require(found, reason):
@@ -42,3 +46,12 @@ def wait_until(condition, seconds=30):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
     return result
+
+
+def build_image(docker, name, dockerfile, **arguments):
+    arguments = ({"BASE": BASE_IMAGE} if BASE_IMAGE else {}) | arguments
+    file = io.BytesIO(dockerfile.encode())
+    docker.images.build(
+        fileobj=file, tag=name, buildargs=arguments, network_mode=DOCKER_NETWORK, forcerm=True
+    )
+    return name
