@@ -47,9 +47,10 @@ END $$;
 CREATE OR REPLACE FUNCTION sto._set_limit(ticket text, limit_name text, written text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    amount numeric := sto._limit_value(limit_name, written);
+    amount numeric;
 BEGIN
     PERFORM sto._caller(ticket, 'sto_admin');
+    amount := sto._limit_value(limit_name, written);
     DELETE FROM sto._limits WHERE name = limit_name;
     INSERT INTO sto._limits SELECT limit_name, amount WHERE amount IS NOT NULL;
 END $$;

@@ -6,6 +6,7 @@ from functools import partial
 import psycopg
 import pytest
 from psycopg import sql
+from safety.harness import checked  # noqa: F401
 from support import unique
 
 from stoperator.engine.launch.docker.launcher import DockerLauncher
@@ -59,6 +60,12 @@ def way(request):
         pool, image = map(request.getfixturevalue, ["containers", "sandbox_image"])
         return True, partial(ClientPlacement, choose_launcher=lambda plan: DockerLauncher(pool, image))
     return WAYS[request.param]
+
+
+@pytest.fixture
+def is_in_docker(request):
+    """There the programs are the image's, and not this machine's."""
+    return request.node.callspec.params["way"] == "docker"
 
 
 @pytest.fixture
