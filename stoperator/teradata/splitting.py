@@ -51,7 +51,7 @@ def split(text: str) -> Iterator[Piece]:
         counted = start
         end, unclosed = _end(text, start)
         column = start - text.rfind("\n", 0, start)
-        yield Piece(text[start:end].rstrip().removesuffix(";"), line, column, unclosed)
+        yield Piece(text[start:end].rstrip(), line, column, unclosed)
 
 
 def _word(text: str, start: int) -> str:
@@ -78,10 +78,18 @@ def _next_start(text: str, index: int) -> int:
     return index
 
 
+def _command_end(text: str, index: int) -> int:
+    """At the end of its line, a semicolon or a comment. A quote counts only if the line closes it."""
+    end = _line_end(text, index)
+    while index < end and not text.startswith((";", "--", "/*"), index):
+        index = max(index, text.find(text[index], index + 1, end) if text[index] in _CLOSERS else index) + 1
+    return index
+
+
 def _end(text: str, start: int) -> tuple[int, int | None]:
     word = _word(text, start)
     if word == "LOGON" or (word.startswith(".") and word not in _LONG_COMMANDS):
-        return _line_end(text, start), None
+        return _command_end(text, start), None
     index, has_name = start + len(word), False
     while index < len(text) and text[index] != ";":
         opener = text[index] if text[index] in _CLOSERS else text[index : index + 2]

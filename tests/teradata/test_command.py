@@ -140,8 +140,9 @@ def test_bteq_jumps(td):
         SEL 'skipped'; MERGE;
         .LABEL other
         .LABEL FRESH
-        SEL 1 UNION SEL 2;
-        .IF ERRORCODE <> 0 THEN .QUIT 8;
+        .set separator ';'; SEL 1 UNION SEL 2;
+        .IF ERRORCODE <> 0 THEN .QUIT 8; /* It's fatal;
+        so stop. */
         .IF ACTIVITYCOUNT > 1 THEN .EXIT 3
         SEL 'not reached';""")
     assert (status, len(td.errors), td.results) == (3, 1, [[(1,), (2,)]])

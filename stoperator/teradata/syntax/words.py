@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn, Self, TypeVar
 
@@ -11,6 +12,7 @@ from sqlglot.errors import TokenError
 from sqlglot.parsers.teradata import TeradataParser
 from sqlglot.tokenizer_core import Token, TokenType
 
+from stoperator.errors import SetupError
 from stoperator.teradata.refusal import Refusal
 
 T = TypeVar("T")
@@ -39,6 +41,11 @@ class TeradataScript(Teradata):
 class WordParser(TeradataParser):
     @classmethod
     def of(cls, text: str) -> Self:
+        if not inspect.isfunction(TeradataParser.parse):
+            raise SetupError(
+                "Teradata SQL cannot be read with sqlglot's compiled build, whose parser cannot be extended",
+                hint="Run `pip uninstall sqlglotc`, or give stoperator an environment of its own.",
+            )
         parser = cls(dialect=TeradataScript())
         try:
             parser._chunks = [parser.dialect.tokenize(text)]
