@@ -113,7 +113,7 @@ BEGIN
             'memory', CASE WHEN memory_limit IS NOT NULL THEN sto._limit_value('memory', memory_limit) END,
             'file_path', sto._spell_file_path(file_path, sto._evaluate(caller_path, 'SELECT current_schema')),
             'on_error', sto._choice('on_error', on_error, 'fail', 'skip'),
-            'start', sto._choice('start', start, 'auto', 'cold'),
+            'start', sto._choice('start', start, 'auto', 'cold', 'reuse'),
             -- For the run log, so that an instance can be replayed.
             'settings', jsonb_build_object('search_path', caller_path, 'TimeZone', current_setting('TimeZone'), 'DateStyle', current_setting('DateStyle')),
             'options', jsonb_strip_nulls(jsonb_build_object(

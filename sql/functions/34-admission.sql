@@ -28,7 +28,8 @@ DECLARE
     folders jsonb := (SELECT coalesce(jsonb_agg(entry), '[]') FROM sto._path_schemas(request->>'file_path', caller) AS entry);
     plan jsonb := granted || jsonb_build_object(
         'version', 1, 'request', request, 'folders', folders, 'role', pg_get_userbyid(caller), 'role_id', caller::bigint,
-        'backend_pid', pg_backend_pid(), 'limits', sto._run_limits(caller, request, granted->'authorization'->'limits'));
+        'database', concat_ws(':', pg_postmaster_start_time() AT TIME ZONE 'UTC', current_database()), 'backend_pid', pg_backend_pid(),
+        'limits', sto._run_limits(caller, request, granted->'authorization'->'limits'));
 BEGIN
     IF shipped IS NOT NULL THEN
         PERFORM sto._check_file(file_name, content) FROM unnest(shipped);

@@ -81,7 +81,7 @@ FROM sto._run_ids(sto._ticket()),
     sto._records(sto._ticket(), run_id, role_id, true) AS record,
     jsonb_to_record(record) AS instance(
         instance bigint, amp int, key text, key_values text[], state text, started_at timestamptz, ended_at timestamptz,
-        rows_in bigint, rows_out bigint, peak_memory bigint, exit_status int, stderr text, error text);
+        rows_in bigint, rows_out bigint, peak_memory bigint, exit_status int, stderr text, error text, start text);
 
 -- The record of the run that a backend is in, without reading the whole log.
 CREATE OR REPLACE FUNCTION sto._progress(ticket text, backend int)

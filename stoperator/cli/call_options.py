@@ -60,7 +60,7 @@ class CallOptions:
     file_path: Annotated[str | None, option("SCHEMAS", "Where installed files are looked for.")] = None
     environment: Annotated[str | None, option("NAME", "The Python environment to run in.")] = None
     on_error: Annotated[str | None, option("fail|skip", "What a failed partition does to the run.")] = None
-    start: Annotated[str | None, option("auto|cold", "cold starts a new process for each instance.")] = None
+    start: Annotated[str | None, option("auto|cold|reuse", "How each instance's Python starts.")] = None
     tags: Annotated[list[str] | None, option("TAG,...", "Labels for the run record. Repeatable.")] = None
     input_delimiter: Annotated[str | None, option("CHAR", "Between the input file's fields.")] = None
     input_quote: Annotated[str | None, option("CHAR", "Around them. Default: \"; '' for none.")] = None

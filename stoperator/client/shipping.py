@@ -1,12 +1,13 @@
-"""Packs a Python function, with the guest code that runs it, into one file that Python can execute."""
+"""Packs a Python function, with the guest code that runs it, as files to ship with a call."""
 
+import dis
 import io
 import sys
 import sysconfig
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -14,42 +15,73 @@ import cloudpickle
 from stoperator.errors import FunctionUnavailable
 from stoperator.resources import PACKAGE
 
-FILE_NAME = "stoperator_function.zip"
-COMMAND = f"python3 {FILE_NAME}"
+_SCRIPT_NAME = "stoperator_function.py"
+_ARCHIVE_NAME = "stoperator_function.zip"
+COMMAND = f"python3 {_SCRIPT_NAME}"
 # Pickled code runs only under the version that wrote it.
 PYTHON = sysconfig.get_python_version()
 
-_MAIN = """\
+# A warm interpreter imports what `__preload__` lists.
+_SCRIPT = """\
+__preload__ = {modules!r}
+import sys
+
+sys.path.insert(0, __file__.removesuffix("py") + "zip")
+from stoperator_guest import channel
+
+pipes = channel.take_over()
 from stoperator_guest.functions import main
 
-main({job!r}, __loader__.get_data("function.pickle"))
+main({job!r}, channel.__loader__.get_data("function.pickle"), *pipes)
 """
+_GUEST_NEEDS = {"cloudpickle", "difflib", "pandas", "pyarrow.compute", "pyarrow.csv", "pyarrow.pandas_compat"}
 
 
 def pack(function: object, mode: str, chunk_size: int, infers: bool) -> dict[str, bytes]:
     job = {"mode": mode, "chunk_size": chunk_size, "infers": infers, "python": PYTHON}
-    members = {
-        f"stoperator_guest/{path.name}": path.read_bytes() for path in (PACKAGE / "guest").glob("*.py")
-    }
-    members |= {"__main__.py": _MAIN.format(job=job).encode(), "function.pickle": _pickled(function)}
+    pickled, modules = _pickled(function)
+    guest = {f"stoperator_guest/{path.name}": path.read_bytes() for path in (PACKAGE / "guest").glob("*.py")}
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
-        for name, content in sorted(members.items()):
-            # With no date, so that the same function has the same checksum and travels once.
+        for name, content in [*sorted(guest.items()), ("function.pickle", pickled)]:
+            # With no date, so that the same function has the same checksum, and finds its warm interpreter.
             archive.writestr(zipfile.ZipInfo(name), content)
-    return {FILE_NAME: packed.getvalue()}
+    script = _SCRIPT.format(job=job, modules=sorted(modules | _GUEST_NEEDS))
+    return {_SCRIPT_NAME: script.encode(), _ARCHIVE_NAME: packed.getvalue()}
 
 
-def _pickled(function: object) -> bytes:
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Also notes the modules that the function refers to or imports."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.modules: set[str] = set()
+
+    def reducer_override(self, pickled: Any) -> Any:
+        if isinstance(pickled, ModuleType):
+            self.modules.add(pickled.__name__)
+        elif isinstance(pickled, type | FunctionType):
+            self.modules.add(str(pickled.__module__))
+        reduced = super().reducer_override(pickled)
+        if isinstance(pickled, FunctionType) and reduced is not NotImplemented:
+            self.modules |= {
+                step.argval for step in dis.get_instructions(pickled) if step.opname == "IMPORT_NAME"
+            }
+        return reduced
+
+
+def _pickled(function: object) -> tuple[bytes, set[str]]:
+    pickled = io.BytesIO()
+    pickler = _Pickler(pickled)
     try:
         with _own_modules_by_value():
-            pickled: bytes = cloudpickle.dumps(function)
+            pickler.dump(function)
     except Exception as error:
         raise FunctionUnavailable(
             f"the function cannot be shipped: {error}",
             hint="It must not use a connection, an open file, a lock or a stoperator DataFrame from outside itself.",
         ) from error
-    return pickled
+    return pickled.getvalue(), pickler.modules
 
 
 @contextmanager

@@ -7,11 +7,12 @@ from typing import Protocol
 from stoperator.engine import machine
 from stoperator.engine.crew import Backlog
 from stoperator.engine.instance import Instance
-from stoperator.engine.launch.launcher import Launcher, Process
+from stoperator.engine.launch.launcher import Process
 from stoperator.engine.output import Output
 from stoperator.engine.plan import Plan
 from stoperator.engine.pump import Bell
 from stoperator.engine.spool import Spool
+from stoperator.engine.warm.starter import Starter
 from stoperator.errors import Error
 
 _THREAD_COUNTS = [
@@ -30,7 +31,7 @@ class Amp:
 
     number: int
     plan: Plan
-    launcher: Launcher
+    starter: Starter
     # Holds the instances' input, and any output that is held back.
     spool: Spool
     output: Output
@@ -40,7 +41,7 @@ class Amp:
     backlog: Backlog
 
     def start_process(self) -> Process:
-        return self.launcher.start({**variables(self.plan, self.number), **self.plan.access.secrets})
+        return self.starter.start({**variables(self.plan, self.number), **self.plan.access.secrets})
 
 
 def variables(plan: Plan, amp: int) -> dict[str, str]:

@@ -225,4 +225,5 @@ class _Process:
         instance = task.instance
         instance.started_at, instance.ended_at, self._last_end = self._last_end, at, at
         instance.exit_status, instance.stderr, instance.peak_memory = status, stderr, self._pump.peak_memory
+        instance.start = self._amp.starter.how
         self._amp.reports.instance_ended(instance, error)

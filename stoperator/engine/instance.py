@@ -38,6 +38,7 @@ class Instance:
     peak_memory: int | None = None
     exit_status: int | None = None
     stderr: str = ""
+    start: str | None = None
 
     def add_input(self, piece: Piece) -> None:
         self.input.append(piece)

@@ -26,7 +26,7 @@ def serve(amp: Amp) -> None:
             _run(amp, instance)
         except Error as raised:
             error = raised
-        instance.ended_at = time.time()
+        instance.ended_at, instance.start = time.time(), amp.starter.how
         amp.reports.instance_ended(instance, error)
 
 

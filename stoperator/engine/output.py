@@ -26,7 +26,7 @@ class Output:
         self._is_finished = False
         self.row_count = 0
 
-    def append(self, rows: bytes, origins: list[tuple[str, Sequence[int]]]) -> None:
+    def append(self, rows: bytes, origins: Sequence[tuple[str, Sequence[int]]]) -> None:
         """`origins` gives, in turn, an instance and the line number of each row that it has here."""
         entries = [
             [place, [lines.start, lines.stop] if isinstance(lines, range) else {"lines": lines}]

@@ -9,7 +9,6 @@ from typing import Any
 
 from stoperator.engine import machine
 from stoperator.errors import EngineUnavailable, Error, LimitExceeded
-from stoperator.guest.channel import REDIRECTION
 
 VERSION = 1
 
@@ -85,6 +84,9 @@ class Plan:
     keys: list[str]
     amps: int
     skips_failures: bool
+    start: str
+    # The database and the role, which never share a warm interpreter with others.
+    owner: tuple[str, str]
     wire: Wire
     input: list[Column]
     output: list[Column]
@@ -100,6 +102,7 @@ class Plan:
     # What the run record says about the call.
     description: dict[str, Any]
     replay: Replay | None = None
+    environment: None = None
 
     @classmethod
     def from_json(cls, plan: dict[str, Any]) -> Plan:
@@ -113,12 +116,14 @@ class Plan:
         granted = plan.get("authorization")
         return cls(
             run_id=plan["run_id"],
-            command=(REDIRECTION if request["protocol"] == "frames" else "") + request["command"],
+            command=request["command"],
             protocol=request["protocol"],
             distribution=request["distribution"],
             keys=request["keys"],
             amps=amps,
             skips_failures=request["on_error"] == "skip",
+            start=request["start"],
+            owner=(plan["database"], plan["role"]),
             wire=Wire(**request["wire"]),
             input=_columns(request["input"]),
             output=_columns(request["output"]),

@@ -61,6 +61,7 @@ class Recorder:
             "exit_status": instance.exit_status,
             "stderr": instance.stderr,
             "error": error and error.message,
+            "start": instance.start,
         }
         with self._lock:
             run = self.record

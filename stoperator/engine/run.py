@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from stoperator.engine import failures, files, frames, lines, records
@@ -17,6 +17,7 @@ from stoperator.engine.output import Output
 from stoperator.engine.plan import Plan
 from stoperator.engine.pump import Bell
 from stoperator.engine.spool import Budget, Spool
+from stoperator.engine.warm.starter import Starter
 from stoperator.engine.wire.escapes import as_printed
 from stoperator.engine.wire.faults import OutputFault
 from stoperator.errors import BadValue, EngineUnavailable, Error, PartitionsSkipped, TimeLimitExceeded
@@ -131,11 +132,10 @@ class Run:
         self._budget.spend(len(instance.stderr))
 
     def _work(self, number: int, bell: Bell, backlog: Backlog) -> None:
-        with self._failing_on_error():
-            stopping = self._crew.stopping
-            amp = Amp(
-                number, self.plan, self._launcher, self._spool, self.output, self, stopping, bell, backlog
-            )
+        stopping = self._crew.stopping
+        starter = Starter(self.plan, self._launcher, self._folder / "script" / "files", stopping)
+        with self._failing_on_error(), closing(starter):
+            amp = Amp(number, self.plan, starter, self._spool, self.output, self, stopping, bell, backlog)
             _PROTOCOLS[self.plan.protocol](amp)
 
     def _supervise(self) -> None:

@@ -6,16 +6,23 @@ outcome is null while the instance goes on, then true or {kind, message, hint}.
 """
 
 import json
+import os
 import struct
 from typing import Any, BinaryIO
 
-# The command's own stdin is empty and its stdout joins stderr, so nothing it prints can reach the rows.
-REDIRECTION = "exec 3<&0 4>&1 </dev/null >&2; "
-INPUT, OUTPUT = 3, 4
 # Written to stderr when an instance ends, which tells whose each part of the log is, and who crashed.
 END_OF_LOG = b"\0stoperator\0"
 
 LENGTHS = struct.Struct("<QQ")
+
+
+def take_over() -> tuple[BinaryIO, BinaryIO]:
+    """Makes stdin and stdout the channel's alone. From now on stdin is empty, and stdout joins the log."""
+    source, sink = os.dup(0), os.dup(1)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    return open(source, "rb"), open(sink, "wb")
 
 
 def frame(header: Any, *payload: bytes | memoryview) -> bytes:

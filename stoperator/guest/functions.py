@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import pandas as pd
 
@@ -35,12 +35,10 @@ _ARGUMENTS: dict[str, Callable[[Reader], Iterable[Any]]] = {
 }
 
 
-def main(job: dict[str, Any], pickled: bytes) -> None:
+def main(job: dict[str, Any], pickled: bytes, source: BinaryIO, sink: BinaryIO) -> None:
     """`job` has the mode, the chunk size, the Python that pickled the function, and whether to infer."""
-    for descriptor in (channel.INPUT, channel.OUTPUT):
-        os.set_inheritable(descriptor, False)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    with open(channel.INPUT, "rb") as source, open(channel.OUTPUT, "wb") as sink:
+    with source, sink:
         columns, _ = channel.read_frame(source) or sys.exit()
         writer = Writer(sink, columns["output"])
         function = None

@@ -14,7 +14,7 @@ from .from_pandas import from_pandas
 def describe(result: results.Result, given: pd.DataFrame, columns: list[typed.Column]) -> pd.DataFrame:
     frame = results.joined([result])
     bases = {column["name"]: column["base"] for column in columns}
-    described = []
+    described: list[tuple[str, str | None]] = []
     for field, (name, values) in zip(from_pandas(frame).schema, frame.items(), strict=True):
         kind = None if field.type == pa.null() else csv_copy.column_type(field)
         # A column that passes through keeps its type, which pandas may not have: uuid, jsonb, an enum.

@@ -91,4 +91,5 @@ def joined(results: list[Any]) -> pd.DataFrame:
         frame = pd.DataFrame([row.values for row in results], dtype=object)
         frame.columns = pd.Index(results[0].names, tupleize_cols=False)
         return frame
-    return pd.concat(results, ignore_index=True) if len(results) > 1 else results[0]
+    frames: list[pd.DataFrame] = results
+    return pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]

@@ -5,7 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -65,11 +65,14 @@ class LocalProcess:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
 
-    def usage(self) -> Usage:
+    def scratch_is_full(self) -> bool:
+        return self._scratch_is_full(descendants(self.pid))
+
+    def usage(self, ignored: Collection[int] = ()) -> Usage:
         pids = descendants(self.pid)
         memory = tasks = 0
         processes = []
-        for pid in pids:
+        for pid in set(pids).difference(ignored):
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
                 memory += process.memory_info().rss
@@ -79,7 +82,7 @@ class LocalProcess:
             # Forked workers share pages. Counting those once is slow, so it is done only when it matters.
             memory = sum(map(_proportional_memory, processes))
         # One of them is our own shell.
-        return Usage(memory, max(tasks - 1, 0), self._scratch_is_full(pids))
+        return Usage(memory, tasks if ignored else max(tasks - 1, 0), self._scratch_is_full(pids))
 
     def final_memory(self) -> int:
         # A child starts out with the peak of the process that spawned it, so a lower figure says nothing.

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from stoperator.engine.warm.pool import POOL
 from stoperator.placement.server import state
 from stoperator.placement.server.backend import is_alive
 from stoperator.placement.server.relay import SUCCESS
@@ -33,6 +34,7 @@ class Engine:
         self._last_expiry: dict[tuple[Path, float], float] = {}
 
     def serve(self) -> None:
+        POOL.folder = state.WARM
         signal.signal(signal.SIGTERM, lambda *_: self._stopping.set())
         self._listener.settimeout(_TICK_SECONDS)
         last_busy, last_sweep = time.monotonic(), 0.0
@@ -58,6 +60,7 @@ class Engine:
         deadline = time.monotonic() + 2
         while self._sessions and time.monotonic() < deadline:
             time.sleep(0.01)
+        POOL.empty()
 
     def _should_leave(self, idle_seconds: float) -> bool:
         is_orphaned = os.getppid() != self._keeper or not is_alive(self._postmaster)

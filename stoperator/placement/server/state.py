@@ -16,6 +16,7 @@ from stoperator.errors import EngineUnavailable
 from stoperator.placement.server.relay import STATE
 
 RUNS = Path(STATE, "runs")
+WARM = Path(STATE, "warm")
 FILE_CACHE = Path("stoperator/files")
 ENGINE_LOG = Path("stoperator/engine.log")
 

@@ -1,0 +1,88 @@
+"""The warm interpreters that no run has. Nobody ever waits here: if none fits, the caller starts another."""
+
+import atexit
+import os
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Hashable
+from pathlib import Path
+
+import psutil
+
+from stoperator.engine import machine
+from stoperator.engine.warm.interpreter import Interpreter
+
+IDLE_SECONDS = 120
+_MOST_IDLE = max(4, 2 * machine.cores())
+_FOLDER_PREFIX = "stoperator-warm-"
+
+
+class Pool:
+    def __init__(self) -> None:
+        # Where the interpreters' folders go. It must be on the file system of the runs' own folders.
+        self.folder: Path | None = None
+        self._forget()
+        os.register_at_fork(after_in_child=self._forget)
+        atexit.register(self.empty)
+
+    def _forget(self) -> None:
+        self._lock = threading.Lock()
+        # The longest idle first.
+        self._idle: list[tuple[Hashable, Interpreter, float]] = []
+        self._has_janitor = False
+
+    def new(self) -> Interpreter:
+        parent = self.folder or Path(tempfile.gettempdir())
+        parent.mkdir(exist_ok=True)
+        # Those of a process that was killed.
+        for folder in parent.glob(f"{_FOLDER_PREFIX}[0-9]*-*"):
+            owner = folder.name.split("-")[2]
+            if owner.isdigit() and not psutil.pid_exists(int(owner)):
+                shutil.rmtree(folder, ignore_errors=True)
+        return Interpreter(
+            Path(tempfile.mkdtemp(prefix=f"{_FOLDER_PREFIX}{os.getpid()}-", dir=parent)).absolute()
+        )
+
+    def take(self, key: Hashable) -> Interpreter | None:
+        while True:
+            with self._lock:
+                fitting = [entry for entry in self._idle if entry[0] == key]
+                if not fitting:
+                    return None
+                self._idle.remove(fitting[-1])
+            interpreter = fitting[-1][1]
+            # It may have been killed while it was idle.
+            if interpreter.tidy():
+                return interpreter
+            interpreter.close()
+
+    def give_back(self, key: Hashable, interpreter: Interpreter) -> None:
+        with self._lock:
+            self._idle.append((key, interpreter, time.monotonic()))
+            if not self._has_janitor:
+                self._has_janitor = True
+                threading.Thread(target=self._expire, name="warm pool", daemon=True).start()
+        self._close(keep=_MOST_IDLE)
+
+    def empty(self) -> None:
+        self._close(keep=0)
+
+    def _expire(self) -> None:
+        while True:
+            time.sleep(IDLE_SECONDS / 10)
+            self._close(keep=_MOST_IDLE)
+
+    def _close(self, keep: int) -> None:
+        leaving = []
+        with self._lock:
+            while self._idle and (
+                len(self._idle) > keep or self._idle[0][2] < time.monotonic() - IDLE_SECONDS
+            ):
+                leaving.append(self._idle.pop(0)[1])
+        for interpreter in leaving:
+            interpreter.close()
+
+
+POOL = Pool()

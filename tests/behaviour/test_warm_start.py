@@ -1,0 +1,235 @@
+"""A cold start defines what is correct. Each script here must do the same when it is forked."""
+
+from functools import partial
+
+import psycopg
+import pytest
+from support import unique
+
+from stoperator import errors
+from stoperator.engine.launch.plain import PlainLauncher
+from stoperator.placement.choose import placement_named
+from stoperator.placement.client import ClientPlacement
+
+PREFIX = "import sys, os\n"
+CORPUS = {
+    "hello": "print('hello', __name__, sys.argv, sys.flags.optimize)",
+    "main_module": "print(sorted(globals()), __file__, __package__, __spec__, type(__loader__).__name__, __builtins__)",
+    "paths": "print(sys.path[0], sys.path[1:], os.getcwd(), sorted(os.listdir()))",
+    "variables": "print(sorted(set(os.environ) - {'_', 'SHLVL'}), os.environ['STO_AMP'], os.environ['OMP_NUM_THREADS'])",
+    "streams": """for s in sys.stdin, sys.stdout, sys.stderr:
+    print(s.encoding, s.errors, s.seekable(), s.line_buffering, s.isatty(), s.name)
+print(sys.stdin is sys.__stdin__, sys.stdin.read().split())""",
+    "descriptors": "print(sorted(os.listdir('/proc/self/fd')), open(__file__).fileno())",
+    "signals": """import signal
+print([signal.getsignal(n) for n in (signal.SIGINT, signal.SIGPIPE, signal.SIGCHLD, signal.SIGTERM)])
+print(signal.pthread_sigmask(signal.SIG_BLOCK, []), signal.set_wakeup_fd(-1))""",
+    "subprocess_status": "import subprocess\nprint(subprocess.run('exit 4', shell=True).returncode)",
+    "exception": "def f():\n    raise ValueError('é')\nprint('before')\nf()",
+    "syntax_error": "def f(:\n    pass",
+    "syntax_warning": "print(1 is 1)",
+    "missing_import": "import json.nothing",
+    "hidden_submodule": "import xml\nprint(hasattr(xml, 'etree'))",
+    "prints_at_import": "import __hello__\nimport __phello__\nimport this",
+    "bare_exit": "sys.exit()",
+    "exit_text": "sys.exit('gave up')",
+    "exit_256": "sys.exit(256)",
+    "exit_3": "print('partial')\nsys.exit(3)",
+    "hard_exit": "print('lost')\nos._exit(0)",
+    "keyboard_interrupt": "raise KeyboardInterrupt",
+    "killed": "os.kill(os.getpid(), 15)",
+    "atexit_pickles": """import atexit, pickle
+class Model: pass
+atexit.register(lambda: print(len(pickle.dumps(Model()))))""",
+    "thread_outlives_main": "import threading, time\nthreading.Thread(target=lambda: time.sleep(0.1) or print('late')).start()",
+    "unclosed_file": "out = open(os.dup(1), 'w')\nout.write('buffered\\n')",
+    "finalizer": "class A:\n    def __del__(self): print('gone')\na = A()",
+    "logging": "import logging\nlogging.warning('careful')",
+    "warning": "import warnings\nwarnings.warn('old', DeprecationWarning)",
+    "future_flags": "def f(x: int): pass\nprint(f.__annotations__)",
+    "variable_before_import": """os.environ['OPENBLAS_NUM_THREADS'] = '1'
+print('numpy' in sys.modules)
+import numpy""",
+    "path_edit_before_import": """os.mkdir('lib'); open('lib/numpy.py', 'w').write('print("mine")')
+sys.path.insert(0, 'lib')
+import numpy""",
+    "multiprocessing": """import multiprocessing
+def square(n): return n * n
+if __name__ == '__main__':
+    with multiprocessing.Pool(2) as pool: print(pool.map(square, [2, 3]))""",
+    "openmp_and_arrow": """import io, numpy, pandas, pyarrow.csv
+from sklearn.cluster import KMeans
+print(KMeans(2, n_init=1, random_state=0).fit(numpy.arange(2000.0).reshape(-1, 2)).inertia_ > 0)
+print(pyarrow.csv.read_csv(io.BytesIO(b'a\\n1\\n')).to_pandas().a.sum())""",
+}
+STAYS_COLD = {"syntax_error", "syntax_warning", "missing_import"}
+TWO = "VALUES (1), (2)"
+
+
+@pytest.fixture
+def way():
+    """The placement makes no difference to how a process starts, so one is enough."""
+    return False, partial(placement_named, "server")
+
+
+def observe(operator, command, files, source=TWO, **options):
+    """What the caller gets, each instance's stderr and exit status, and how they started."""
+    target = f"pg_temp.{unique('t')}"
+    options = {
+        "partition_by": "1",
+        "amps": 1,
+        "returns": "line text",
+        "delimiter": "\1",
+        "on_error": "skip",
+    } | options
+    files = {name: text.encode() for name, text in files.items()}
+    outcome = operator.run_into(target, source, command, files, **options)
+    query = "SELECT stderr, exit_status, start FROM sto.instances WHERE run_id = %s ORDER BY instance"
+    instances = operator.execute(query, [outcome.run_id]).fetchall()
+    lines = [line for (line,) in operator.execute(f"TABLE {target}")]
+    return lines, [instance[:2] for instance in instances], {instance[2] for instance in instances}
+
+
+@pytest.mark.parametrize("name", CORPUS)
+def test_warm_does_what_cold_does(operator, name):
+    files = {"s.py": PREFIX + CORPUS[name]}
+    source = "VALUES (1)" if name == "openmp_and_arrow" else TWO
+    *cold, _ = observe(operator, "python3 ./s.py a 'b c'", files, source, start="cold")
+    *warm, starts = observe(operator, "python3 ./s.py a 'b c'", files, source)
+    assert warm == cold
+    assert starts == ({"cold"} if name in STAYS_COLD else {"warm"})
+
+
+@pytest.mark.parametrize(
+    ("command", "start"),
+    [
+        ("X='a b' tdpython3 -u -O -W error public/s.py;", "warm"),
+        ("PYTHONHASHSEED=1 python s.py", "warm"),
+        ("python3 s.py | cat", "cold"),
+        ("python3 s.py $STO_AMP", "cold"),
+        ("python3 -I s.py", "cold"),
+        ("cd public && python3 s.py", "cold"),
+    ],
+)
+def test_flags_and_variables_hold_and_other_commands_start_cold(operator, command, start):
+    seeded = "hash('a') if 'PYTHONHASHSEED' in os.environ else 0"
+    files = {
+        "s.py": f"{PREFIX}print(sys.flags, sys.warnoptions, sys.argv, os.environ.get('X'), sys.stdout.write_through, {seeded})"
+    }
+    *cold, _ = observe(operator, command, files, start="cold")
+    assert observe(operator, command, files) == (*cold, {start})
+
+
+def test_a_sibling_named_like_a_library_wins(operator):
+    files = {"s.py": "import statistics\nprint(statistics.mine)", "statistics.py": "mine = 7"}
+    assert observe(operator, "python3 s.py", files) == (["7", "7"], [("", 0)] * 2, {"cold"})
+
+
+def test_the_users_own_modules_and_unknown_libraries_are_imported_afresh(operator):
+    files = {
+        "s.py": "import json, mine, duckdb\nprint(mine.pid == mine.os.getpid())",
+        "mine.py": "import os\npid = os.getpid()",
+    }
+    assert observe(operator, "python3 s.py", files) == (["True", "True"], [("", 0)] * 2, {"warm"})
+
+
+def test_instances_draw_different_random_numbers(operator):
+    script = "import random, numpy.random\nprint(random.random())\nprint(numpy.random.rand())"
+    lines, _, starts = observe(operator, "python3 s.py", {"s.py": script})
+    assert (len(set(lines)), starts) == (4, {"warm"})
+
+
+@pytest.mark.parametrize("start", ["auto", "reuse"])
+def test_an_instance_finds_nothing_of_the_last(operator, start):
+    script = f"""{PREFIX}
+print(sorted(os.listdir()), os.listdir('/dev/shm'), os.path.exists('/tmp/left'), 'seen' in globals(), os.environ.get('SEEN'))
+seen = os.environ['SEEN'] = 'yes'
+for path in 'left', '/tmp/left', '/dev/shm/left': open(path, 'w').close()
+os.makedirs('deep/er')
+if input() == '2': os.remove('s.py')
+"""
+    lines, _, _ = observe(operator, "python3 s.py", {"s.py": script}, "VALUES (1), (2), (3)", start=start)
+    assert lines == ["['public', 's.py'] [] False False None"] * 3
+
+
+def test_an_unconfined_interpreter_empties_only_its_own_folder(operator, database_url, tmp_path):
+    connect = partial(psycopg.connect, database_url, autocommit=True)
+    operator.placement = ClientPlacement(connect, lambda plan: PlainLauncher("asked for"))
+    (tmp_path / "kept").touch()
+    script = f"{PREFIX}print(sorted(os.listdir()))\nos.symlink({str(tmp_path)!r}, 'link')"
+    lines, _, starts = observe(operator, "python3 s.py", {"s.py": script})
+    assert (lines, starts) == (["['public', 's.py']"] * 2, {"warm"})
+    assert (tmp_path / "kept").exists()
+
+
+def test_a_granted_folder_is_not_emptied(operator, db, tmp_path):
+    operator.execute("SELECT sto.create_authorization('out', write_folders => %s)", [[str(tmp_path)]])
+    script = f"open({str(tmp_path)!r} + '/' + input(), 'w').close()"
+    assert observe(operator, "python3 s.py", {"s.py": script}, auth="out")[2] == {"warm"}
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2"]
+
+
+def test_an_instances_processes_end_with_it(operator):
+    script = f"""{PREFIX}import subprocess
+print(sum(name.isdigit() for name in os.listdir('/proc')))
+subprocess.run('setsid sleep 60 >/dev/null 2>&1 &', shell=True)
+"""
+    lines, _, starts = observe(operator, "python3 s.py", {"s.py": script})
+    assert (len(set(lines)), starts) == (1, {"warm"})
+
+
+def test_an_interpreter_outlives_a_call_but_not_its_files_or_its_role(operator, role_url):
+    def interpreter(runner, mark):
+        rows = runner.rows(None, "python3 s.py", returns="mark text, server text, run text", amps=1)
+        [(printed, server, run)] = rows
+        assert printed == mark
+        return server, run
+
+    # The time when the forking process started tells one from another.
+    script = PREFIX + (
+        "print(%r, open(f'/proc/{os.getppid()}/stat').read().split()[21], os.environ['STO_RUN_ID'], sep='\\t')"
+    )
+    operator.execute("SELECT sto.replace_file('s', 's.py', %s)", [script % "old"])
+    (first, first_run), (second, second_run) = interpreter(operator, "old"), interpreter(operator, "old")
+    assert first == second and first_run != second_run
+    operator.execute("SET ROLE sto_user")
+    assert interpreter(operator, "old")[0] != first
+    operator.execute("RESET ROLE")
+    operator.execute("SELECT sto.replace_file('s', 's.py', %s)", [script % "new"])
+    assert interpreter(operator, "new")[0] != first
+
+
+def test_a_script_that_kills_its_interpreter_fails_alone(operator):
+    script = f"{PREFIX}import time\nif input() == '1':\n    os.kill(os.getppid(), 9)\n    time.sleep(20)\nprint('fine')"
+    lines, instances, _ = observe(operator, "python3 s.py", {"s.py": script})
+    assert (lines, [status for _, status in instances]) == (["fine"], [137, 0])
+
+
+def test_limits_hold_in_a_fork(operator):
+    with pytest.raises(errors.MemoryLimitExceeded):
+        observe(
+            operator,
+            "python3 s.py",
+            {"s.py": "x = b'x' * (200 << 20)"},
+            memory_limit="100MB",
+            on_error="fail",
+        )
+
+
+def test_reuse_keeps_one_process_and_survives_a_failure(operator):
+    script = f"""{PREFIX}import atexit, logging
+key = sys.stdin.readline().strip()
+sys.count = getattr(sys, 'count', 0) + 1
+logging.warning(key)
+if key == '3': raise ValueError
+out = open(os.dup(1), 'w'); out.write('unclosed\\n')
+atexit.register(print, key, sys.count)
+sys.exit()
+"""
+    source = "SELECT k FROM generate_series(1, 4) AS k, generate_series(1, 3)"
+    lines, instances, starts = observe(operator, "python3 s.py", {"s.py": script}, source, start="reuse")
+    assert lines == ["1 1", "unclosed", "2 2", "unclosed", "4 1", "unclosed"]
+    assert [(stderr.splitlines()[0], status) for stderr, status in instances] == [
+        (f"WARNING:root:{key}", int(key == 3)) for key in range(1, 5)
+    ]
+    assert starts == {"reuse"}
