@@ -133,7 +133,7 @@ BEGIN
             FROM pg_class WHERE oid = relation);
     ELSIF query !~* $re$^((select|with|values|table)\M|[(]|--|/[*])$re$ THEN
         PERFORM sto._refuse('ST003', format('the source %L is no table, view or query', source),
-            'Check the name and the search_path. A query starts with SELECT, WITH, VALUES or TABLE.');
+            format('Check the name, or qualify it: search_path is %s here. A query starts with SELECT, WITH, VALUES or TABLE.', caller_path));
     END IF;
     BEGIN
         names := sto._query_names(caller_path, query);

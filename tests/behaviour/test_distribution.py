@@ -62,28 +62,38 @@ def test_any_deals_a_table_evenly_and_the_same_way_each_time(operator):
     assert all(320 < sum(amp == wanted for amp, _ in first) < 347 for wanted in range(3))
 
 
-EQUAL_KEYS = {
-    "scale": (numbered("numeric", "1.0", "1.00", "1", "2"), [["1", "2", "3"], ["4"]]),
-    "zero": (numbered("float8", "'0'", "'-0'", "'NaN'", "'NaN'"), [["1", "2"], ["3", "4"]]),
-    "null": (numbered("text", "NULL", "''", "NULL", "'NULL'"), [["1", "3"], ["2"], ["4"]]),
-    "interval": (numbered("interval", "'1 day'", "'24 hours'", "'1 hour'"), [["1", "2"], ["3"]]),
-    "padding": (numbered("bpchar", "'a'", "'a  '", "' a'"), [["1", "2"], ["3"]]),
-    "case-blind": (numbered("text COLLATE blind", "'Ann'", "'Bo'", "'ANN'"), [["1", "3"], ["2"]]),
-    "same hash": (numbered("numeric", "1.5", "(-1.5)", "1.5"), [["1", "3"], ["2"]]),
-    "same bigint hash": (numbered("int8", "1", "4294967296"), [["1"], ["2"]]),
-    "jsonb": (numbered("jsonb", "'[1.0]'", "'[1]'", "'[2]'"), [["1", "2"], ["3"]]),
-    "array": (numbered("int[]", "'{NULL}'", "NULL", "'{NULL}'", "'{}'"), [["1", "3"], ["2"], ["4"]]),
-}
+EQUAL_KEYS = [
+    (numbered("numeric", "1.0", "1.00", "1", "2"), [["1", "2", "3"], ["4"]]),
+    (numbered("float8", "'0'", "'-0'", "'NaN'", "'NaN'"), [["1", "2"], ["3", "4"]]),
+    (numbered("text", "NULL", "''", "NULL", "'NULL'"), [["1", "3"], ["2"], ["4"]]),
+    (numbered("interval", "'1 day'", "'24 hours'", "'1 hour'"), [["1", "2"], ["3"]]),
+    (numbered("bpchar", "'a'", "'a  '", "' a'"), [["1", "2"], ["3"]]),
+    (numbered("numeric", "1.5", "(-1.5)", "1.5"), [["1", "3"], ["2"]]),
+    (numbered("int8", "1", "4294967296"), [["1"], ["2"]]),
+    (numbered("jsonb", "'[1.0]'", "'[1]'", "'[2]'"), [["1", "2"], ["3"]]),
+    (numbered("int[]", "'{NULL}'", "NULL", "'{NULL}'", "'{}'"), [["1", "3"], ["2"], ["4"]]),
+]
+
+
+def assert_keys_group(operator, source, expected):
+    assert groups(operator, source, partition_by="k") == expected, source
+    shares = groups(operator, source, hash_by="k", amps=7)
+    assert all(any(set(group) <= set(share) for share in shares) for group in expected), source
 
 
 def test_postgresql_decides_which_keys_are_equal(operator):
+    for source, expected in EQUAL_KEYS:
+        assert_keys_group(operator, source, expected)
+
+
+def test_keys_keep_their_collation(operator):
+    if not operator.execute("SELECT FROM pg_collation WHERE collprovider = 'i'").rowcount:
+        pytest.skip("this PostgreSQL was built without ICU, so it has no case-blind collations")
     operator.execute(
         "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
     )
-    for name, (source, expected) in EQUAL_KEYS.items():
-        assert groups(operator, source, partition_by="k") == expected, name
-        shares = groups(operator, source, hash_by="k", amps=7)
-        assert all(any(set(group) <= set(share) for share in shares) for group in expected), name
+    source = numbered("text COLLATE blind", "'Ann'", "'Bo'", "'ANN'", "'ann'", "'aNn'")
+    assert_keys_group(operator, source, [["1", "3", "4", "5"], ["2"]])
 
 
 def test_hashing_keeps_each_key_on_one_amp_and_uses_them_all(operator):

@@ -58,9 +58,8 @@ def makers(rng, alphabet):
         return str(datetime.min + timedelta(microseconds=rng.randrange(315 * 10**15)))
 
     def duration():
-        return "{:+} months {:+} days {:+} microseconds".format(
-            *(rng.randrange(-(10**n), 10**n) for n in (3, 4, 12))
-        )
+        amounts = (rng.randrange(-9999, 9999) for _ in range(4))
+        return "{:+} months {:+} days {:+} minutes {:+} microseconds".format(*amounts)
 
     text = one_of("", "\\N", "\\.", "NULL", characters, characters, characters)
     when = one_of("infinity", "-infinity", "0044-03-15 12:00 BC", "12345-01-02", moment, moment, moment)
