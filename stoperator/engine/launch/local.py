@@ -70,19 +70,22 @@ class LocalProcess:
 
     def usage(self, ignored: Collection[int] = ()) -> Usage:
         pids = descendants(self.pid)
-        memory = tasks = 0
-        processes = []
+        tasks = 0
+        resident = {}
         for pid in set(pids).difference(ignored):
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
-                memory += process.memory_info().rss
                 tasks += process.num_threads()
-                processes.append(process)
+                resident[process] = process.memory_info().rss
+        memory = sum(resident.values())
         if memory > self._memory_limit and sys.platform == "linux":
             # Forked workers share pages. Counting those once is slow, so it is done only when it matters.
-            memory = sum(map(_proportional_memory, processes))
-        # One of them is our own shell.
-        return Usage(memory, tasks if ignored else max(tasks - 1, 0), self._scratch_is_full(pids))
+            memory = _shared_once(resident)
+            # The processes are read one after another while they change, so a second look must agree.
+            if memory > self._memory_limit:
+                memory = _shared_once(resident)
+        # One of them is our own shell, unless that is among the ignored.
+        return Usage(memory, max(tasks - (not ignored), 0), self._scratch_is_full(pids))
 
     def final_memory(self) -> int:
         # A child starts out with the peak of the process that spawned it, so a lower figure says nothing.
@@ -103,13 +106,23 @@ class LocalProcess:
         self._clean_up()
 
 
-def _proportional_memory(process: psutil.Process) -> int:
-    try:
-        return int(process.memory_full_info().pss)
-    except psutil.AccessDenied:
-        return process.memory_info().rss
-    except psutil.Error:
-        return 0
+def _shared_once(resident: Mapping[psutil.Process, int]) -> int:
+    total = 0
+    for process, size in resident.items():
+        try:
+            if not _is_being_spawned(process):
+                total += process.memory_full_info().pss
+        except psutil.AccessDenied:
+            total += size
+        except psutil.Error:
+            pass
+    return total
+
+
+def _is_being_spawned(process: psutil.Process) -> bool:
+    """Between vfork and exec a child has its parent's very memory, and the kernel credits each with all of it."""
+    parent = psutil.Process(process.ppid())
+    return bool(parent.memory_info() == process.memory_info())
 
 
 def descendants(pid: int) -> list[int]:
