@@ -112,7 +112,11 @@ class UndefinedObject(Error, sqlstate="ST104"):
 
 
 class DuplicateObject(Error, sqlstate="ST105"):
-    """An operator or authorization with this name exists."""
+    """An operator, authorization or environment with this name exists."""
+
+
+class InvalidRequirements(Error, ValueError, sqlstate="ST106"):
+    """An environment's requirements are malformed, or no versions satisfy them."""
 
 
 class UnsendableValue(Error, sqlstate="ST201"):
@@ -181,6 +185,10 @@ class ClientOnly(Error, sqlstate="ST504"):
 
 class FunctionUnavailable(Error, sqlstate="ST505"):
     """A Python function cannot be shipped, or cannot be loaded where it runs."""
+
+
+class EnvironmentUnavailable(Error, sqlstate="ST506"):
+    """An environment cannot be built where the script runs."""
 
 
 def with_sqlstate(

@@ -85,9 +85,6 @@ BEGIN
         PERFORM sto._refuse('ST001', format('amps cannot be %s', amps), 'Give 1 or more, or leave it out for one a core.');
     ELSIF timeout <= 0 OR timeout IN ('NaN', 'Infinity') THEN
         PERFORM sto._refuse('ST001', format('timeout cannot be %s', timeout), 'Give a positive number of seconds.');
-    ELSIF environment IS NOT NULL THEN
-        PERFORM sto._refuse('ST104', format('environment %L does not exist', environment),
-            'Leave it out, to use the Python that stoperator is installed in.');
     END IF;
 
     IF source IS NOT NULL THEN
@@ -109,7 +106,7 @@ BEGIN
             'distribution', CASE WHEN source IS NULL THEN 'none' ELSE distribution END,
             'input', coalesce(described->'columns', '[]'),
             'output', sto._output(caller_path, returns, described->'columns'),
-            'amps', amps, 'timeout', timeout, 'auth', auth, 'tags', coalesce(tags, '{}'),
+            'amps', amps, 'timeout', timeout, 'auth', auth, 'environment', sto._environment(environment)->>'name', 'tags', coalesce(tags, '{}'),
             'memory', CASE WHEN memory_limit IS NOT NULL THEN sto._limit_value('memory', memory_limit) END,
             'file_path', sto._spell_file_path(file_path, sto._evaluate(caller_path, 'SELECT current_schema')),
             'on_error', sto._choice('on_error', on_error, 'fail', 'skip'),

@@ -29,6 +29,7 @@ DECLARE
     plan jsonb := granted || jsonb_build_object(
         'version', 1, 'request', request, 'folders', folders, 'role', pg_get_userbyid(caller), 'role_id', caller::bigint,
         'database', concat_ws(':', pg_postmaster_start_time() AT TIME ZONE 'UTC', current_database()), 'backend_pid', pg_backend_pid(),
+        'environment', sto._environment(request->>'environment'),
         'limits', sto._run_limits(caller, request, granted->'authorization'->'limits'));
 BEGIN
     IF shipped IS NOT NULL THEN

@@ -70,7 +70,7 @@ BEGIN
     OPEN lines SCROLL FOR SELECT * FROM sto._admit(caller, request, shipped, jsonb_build_object(
         'run_id', run, 'trusted', sto._may_run_programs(caller), 'bubblewrap', installation.bubblewrap,
         'authorization', CASE WHEN request->>'auth' IS NOT NULL THEN sto._granted_authorization(caller, request->>'auth') END,
-        'log', sto._log_folder(), 'client_port', inet_client_port(),
+        'log', sto._log_folder(), 'builds', sto._builds(request->>'environment'), 'client_port', inet_client_port(),
         'hidden', string_to_array(current_setting('unix_socket_directories'), ',')
             || ARRAY[current_setting('config_file'), current_setting('hba_file'), current_setting('log_directory')]),
         'stoperator/files/');
@@ -132,7 +132,8 @@ DECLARE
 BEGIN
     IF sto._is_open(folder) THEN
         reply := sto._parse_json(sto._read_file(folder || '/reply'));
-        EXECUTE format('COPY (SELECT WHERE false) TO PROGRAM %L', 'exec rm -rf ' || folder);
+        -- After a cancel the engine may still be writing there. It removes whatever it adds later.
+        EXECUTE format('COPY (SELECT WHERE false) TO PROGRAM %L', format('rm -rf %s || rm -rf %1$s || true', folder));
     END IF;
     RETURN reply;
 END $$;

@@ -73,7 +73,8 @@ FROM sto._run_ids(sto._ticket()),
         started_at timestamptz, ended_at timestamptz, rows_in bigint, rows_out bigint,
         amps int, instances bigint, instances_done bigint, instances_failed bigint, silent_instances bigint,
         peak_memory bigint, exit_status int, stderr text, sqlstate text, error text, note text,
-        confined boolean, unconfined_reason text, files jsonb, options jsonb, settings jsonb);
+        confined boolean, unconfined_reason text, files jsonb, options jsonb, settings jsonb,
+        environment text, environment_lock text);
 
 CREATE OR REPLACE VIEW sto.instances AS
 SELECT run_id, instance.*
@@ -117,5 +118,5 @@ END $$;
 CREATE OR REPLACE FUNCTION sto._forget_runs() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    EXECUTE format('COPY (SELECT WHERE false) TO PROGRAM %L', 'rm -rf ' || sto._log_folder());
+    EXECUTE format('COPY (SELECT WHERE false) TO PROGRAM %L', concat_ws(' ', 'rm -rf', sto._log_folder(), sto._build_folder()));
 END $$;

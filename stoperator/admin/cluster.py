@@ -23,6 +23,7 @@ import psutil
 
 from stoperator.admin import keeper, programs
 from stoperator.admin.account import Account, server_account
+from stoperator.engine.environments.reach import own_variables
 from stoperator.errors import SetupError
 
 SUPERUSER = "postgres"
@@ -270,4 +271,6 @@ class Cluster:
 
 
 def _environment() -> dict[str, str]:
-    return {name: os.environ[name] for name in _INHERITED if name in os.environ} | {"LANG": _LOCALE}
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    # Its engine builds environments with the user's proxy, certificates and package index.
+    return inherited | own_variables() | {"LANG": _LOCALE}

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from stoperator.cli import admin, demo, files, run, runs, sandbox, sql, test
+from stoperator.cli import admin, demo, env, files, run, runs, sandbox, sql, test
 from stoperator.cli.harmless import harmless
 from stoperator.errors import Error
 
@@ -24,6 +24,7 @@ app.command()(runs.runs)
 app.command()(runs.replay)
 app.command()(sql.sql)
 app.add_typer(files.files, name="files")
+app.add_typer(env.env, name="env")
 app.add_typer(admin.server, name="server")
 app.command(context_settings=admin.PSQL_SETTINGS)(admin.psql)
 app.command()(admin.install)

@@ -53,6 +53,7 @@ def _print_facts(run: Record) -> None:
         "Role": run["role"],
         "Where": f"{run['placement']} placement, "
         + (f"unconfined: {run['unconfined_reason']}" if run["unconfined_reason"] else "confined"),
+        "Python": run["environment"] and f"environment {run['environment']}, lock {run['environment_lock']}",
         "Started": f"{run['started_at']:%Y-%m-%d %H:%M:%S %Z}",
         "Took": ended and f"{(ended - run['started_at']).total_seconds():.2f} s",
         "Rows": f"{run['rows_in']:,} in, {run['rows_out']:,} out",

@@ -18,6 +18,7 @@ from rich.console import Console
 from stoperator import resources
 from stoperator.admin.home import home
 from stoperator.client import sandbox_record
+from stoperator.engine.environments.image import REPOSITORY
 from stoperator.engine.launch.docker import api, container
 from stoperator.engine.launch.docker.api import docker_errors
 from stoperator.engine.launch.docker.launcher import check_image
@@ -45,6 +46,7 @@ class Images:
     def __init__(self, say: Say, timeout: int = TIMEOUT_SECONDS) -> None:
         self._say = say
         self._api: Any = api.connect(timeout)
+        self._ours = {"label": f"{container.LABEL}={home()}"}
 
     def build(self, name: str | None, base: str | None, with_r: bool, network: str | None) -> None:
         name = name or DEFAULT_NAME
@@ -158,6 +160,8 @@ class Images:
                 self._say(f"Removed container: {container_id[:12]}")
             pool().close()
             record.image = None
+            for derived in self._api.images(REPOSITORY, filters=dict(self._ours)):
+                self._remove(derived["RepoTags"][0], derived["Id"])
             # The latest first, since it may be built on an earlier one.
             for reference, image_id in reversed(list(record.made.items())):
                 if self._remove(reference, image_id):
@@ -206,8 +210,7 @@ class Images:
             return None
 
     def _containers(self) -> list[str]:
-        ours = {"label": f"{container.LABEL}={home()}"}
-        return [found["Id"] for found in self._api.containers(all=True, filters=ours)]
+        return [found["Id"] for found in self._api.containers(all=True, filters=self._ours)]
 
 
 def _bar() -> progress.Progress:

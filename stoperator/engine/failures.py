@@ -12,6 +12,7 @@ from stoperator.engine.wire.faults import OutputFault
 from stoperator.errors import (
     CommandNotFound,
     Error,
+    FunctionUnavailable,
     LimitExceeded,
     MalformedLine,
     MemoryLimitExceeded,
@@ -23,6 +24,7 @@ from stoperator.errors import (
 _STDERR_LINES = 30
 _STDERR_CHARACTERS = 4000
 _VALUE_CHARACTERS = 100
+_NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'$", re.MULTILINE)
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -105,10 +107,30 @@ def explained(error: Error, plan: Plan, place: str | None = None, stderr: str = 
             redact(f"{place}: {error.message}" if place else error.message, plan.access.secrets.values())
         ),
         detail=_printable(detail),
-        hint=_printable(error.hint or replay),
+        hint=_printable(_missing_module(error, tail, plan) or error.hint or replay),
     )
     ready.sqlstate = error.sqlstate
     return ready
+
+
+def _missing_module(error: Error, stderr: str, plan: Plan) -> str | None:
+    found = _NO_MODULE.search(error.message) or _NO_MODULE.search(stderr.rpartition("\n")[2])
+    if found is None or not isinstance(error, ScriptFailed | FunctionUnavailable):
+        return None
+    if plan.environment:
+        name = plan.environment.name
+        remedy = (
+            f"Environment {name!r} has no module {found[1]}. Add its package to the requirements, "
+            f"and run `stoperator env create {name} -r requirements.txt --replace`."
+        )
+    else:
+        remedy = (
+            f"To have {found[1]}, put its package in an environment with `stoperator env create NAME PACKAGE`, "
+            "and call with environment => 'NAME'."
+        )
+    if plan.protocol == "frames":
+        return f"{remedy} A DataFrame function needs pandas, pyarrow and cloudpickle there too."
+    return f"{remedy} If it is a module of your own, install or ship its file."
 
 
 def _too_many_processes(limits: Limits) -> Error:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import sysconfig
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -67,6 +69,26 @@ class Access:
 
 
 @dataclass(frozen=True)
+class Environment:
+    """Two are equal if their pins are."""
+
+    name: str = field(compare=False)
+    # Such as 3.12.
+    python: str
+    requirements: str = field(compare=False)
+    # The requirements' lines that are options for the installer, such as an index.
+    options: tuple[str, ...]
+    # None until the requirements are resolved.
+    pins: str | None
+    # What its build may use besides the network.
+    access: Access = field(compare=False)
+
+    @property
+    def lock(self) -> str | None:
+        return self.pins and hashlib.sha256(self.pins.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
 class Replay:
     """A run of one instance. The planner keeps a partition's rows; the engine keeps an AMP's."""
 
@@ -102,7 +124,7 @@ class Plan:
     # What the run record says about the call.
     description: dict[str, Any]
     replay: Replay | None = None
-    environment: None = None
+    environment: Environment | None = None
 
     @classmethod
     def from_json(cls, plan: dict[str, Any]) -> Plan:
@@ -134,6 +156,7 @@ class Plan:
             trusted=plan["trusted"],
             refusal=_refusal(plan),
             description=_description(plan, amps),
+            environment=_environment(plan),
         )
 
 
@@ -147,6 +170,20 @@ def _access(granted: dict[str, Any]) -> Access:
         tuple(granted["read_folders"]),
         tuple(granted["write_folders"]),
         granted["secrets"],
+    )
+
+
+def _environment(plan: dict[str, Any]) -> Environment | None:
+    if (stored := plan["environment"]) is None:
+        return None
+    granted = plan.get("builds", {}).get("authorization")
+    return Environment(
+        name=stored["name"],
+        python=stored["python"] or sysconfig.get_python_version(),
+        requirements=stored["requirements"],
+        options=tuple(stored["options"]),
+        pins=stored["pins"],
+        access=_access(granted) if granted else Access(),
     )
 
 
@@ -186,7 +223,10 @@ def _limits(plan: dict[str, Any], amps: int) -> Limits:
 
 def _description(plan: dict[str, Any], amps: int) -> dict[str, Any]:
     request = plan["request"]
-    options = {name: request[name] for name in ("file_path", "auth", "timeout", "on_error", "protocol")}
+    options = {
+        name: request[name]
+        for name in ("file_path", "auth", "timeout", "on_error", "protocol", "environment")
+    }
     return {
         "role": plan["role"],
         "backend_pid": plan["backend_pid"],

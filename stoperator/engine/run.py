@@ -47,6 +47,8 @@ class Run:
         self.has_all_input = False
         self._first_skipped: Error | None = None
         self._failing = threading.Lock()
+        self._preparing = threading.Lock()
+        self._is_prepared = False
         self._supervisor = threading.Thread(target=self._supervise, daemon=True)
 
     def start(self, parts: Iterable[bytes], cache: Path, choose_launcher: Callable[[], Launcher]) -> None:
@@ -60,8 +62,24 @@ class Run:
             files.receive(self.plan, parts, cache)
             files.lay_out(self.plan, cache, self._folder / "script" / "files")
             self._intake.start(self._folder / "script" / "files")
-            launcher.prepare(self.plan, self._folder / "script")
+            if environment := self.plan.environment:
+                self.recorder.record.update(environment=environment.name, environment_lock=environment.lock)
+            else:
+                self._prepare()
         self._supervisor.start()
+
+    def _prepare(self) -> bool:
+        """An environment may take minutes to build. So that is left to the first AMP, which can be stopped."""
+        folder, stopping = self._folder / "script", self._crew.stopping
+        with self._preparing, self._failing_on_error():
+            if not self._is_prepared and not stopping.is_set():
+                if self.plan.environment:
+                    self.recorder.write(
+                        environment_lock=self._launcher.provide(self.plan, folder, stopping).lock
+                    )
+                self._launcher.prepare(self.plan, folder)
+                self._is_prepared = True
+        return self._is_prepared
 
     def feed(self, data: bytes) -> None:
         if not self.failure:
@@ -132,6 +150,8 @@ class Run:
         self._budget.spend(len(instance.stderr))
 
     def _work(self, number: int, bell: Bell, backlog: Backlog) -> None:
+        if not self._prepare():
+            return
         stopping = self._crew.stopping
         starter = Starter(self.plan, self._launcher, self._folder / "script" / "files", stopping)
         with self._failing_on_error(), closing(starter):

@@ -78,7 +78,7 @@ def _load(pickled: bytes, python: str) -> Function:
         raise Refusal(
             "FunctionUnavailable",
             f"the function was written under Python {python}, and would run under Python {ours}",
-            f"Call it from Python {ours}, or use client placement.",
+            f"Call it from Python {ours}, or name an environment that has Python {python}, or use client placement.",
         )
     try:
         function: Function = pickle.loads(pickled)

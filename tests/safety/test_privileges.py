@@ -10,7 +10,16 @@ from psycopg.errors import InsufficientPrivilege
 from safety.harness import Mark, engines, lines, request, spool_files, value
 from support import unique, wait_until
 
-VIEWS = {"files", "runs", "instances", "limits", "authorizations", "_own_ticket"}
+VIEWS = {
+    "files",
+    "runs",
+    "instances",
+    "limits",
+    "authorizations",
+    "environments",
+    "environment_packages",
+    "_own_ticket",
+}
 RIGHTS = ["SELECT", "INSERT", "UPDATE", "DELETE", "TRUNCATE", "REFERENCES", "TRIGGER"]
 FUNCTIONS = "FROM pg_proc WHERE pronamespace = 'sto'::regnamespace"
 DEFINERS = f"{FUNCTIONS} AND prosecdef"

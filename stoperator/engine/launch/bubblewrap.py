@@ -10,6 +10,7 @@ from functools import cache, partial
 from glob import glob
 from pathlib import Path
 
+from stoperator.engine.environments.host import BuildsOnHost
 from stoperator.engine.launch import shell
 from stoperator.engine.launch.local import BYTES_A_FILE, LocalProcess
 from stoperator.engine.plan import Plan
@@ -29,9 +30,6 @@ _CONFIGURATION = [
 _NETWORK_CONFIGURATION = [
     "resolv.conf", "hosts", "nsswitch.conf", "services", "ssl/certs", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs",
 ]  # fmt: skip
-_SCRATCH = ["/tmp", "/dev/shm"]
-# A script that took no notice of a failed write must not succeed, however soon it ends.
-_HAS_ROOM = " && ".join(f"echo 2>&3 >{folder}/.room" for folder in _SCRATCH)
 
 _known_to_work: set[str] = set()
 
@@ -64,25 +62,29 @@ def why_unusable(program: str | None) -> str | None:
     return None
 
 
-class BubblewrapLauncher:
+class BubblewrapLauncher(BuildsOnHost):
     unconfined_reason: str | None = None
 
-    def __init__(self, program: str, hidden: Sequence[Path] = ()) -> None:
+    def __init__(self, program: str, hidden: Sequence[Path], builds: Path | None) -> None:
         """`hidden` are the paths that stay out of sight even inside a folder that the script may see."""
+        super().__init__(builds)
         self._program = program
         self._hidden = [path.resolve() for path in hidden]
 
     def prepare(self, plan: Plan, folder: Path) -> None:
-        shell.write_python_commands(folder)
+        build, self._environment = self.build, self.build and shell.ENVIRONMENT
+        shell.write_python_commands(folder, shell.python_of(self._environment))
+        pythons = [*_python_folders(), *([build.python.installation] if build else [])]
         self._plan = plan
         access, scratch = plan.access, str(plan.limits.scratch)
         self._check_folders([*access.read_folders, *access.write_folders])
         self._options = [
             *_ISOLATION, *_system_mounts(), "--proc", "/proc", "--dev", "/dev",
-            *(word for path in _SCRATCH for word in ("--size", scratch, "--tmpfs", path)), "--dir", "/tmp/work",
-            *_nested_mounts([*_python_folders(), *access.read_folders], access.write_folders),
+            *(word for path in shell.SCRATCH for word in ("--size", scratch, "--tmpfs", path)), "--dir", "/tmp/work",
+            *_nested_mounts([*pythons, *access.read_folders], access.write_folders),
             *(["--share-net", *_mounts("--ro-bind", _in_etc(_NETWORK_CONFIGURATION))] if access.network else []),
-            *self._masks(["/usr", *_python_folders(), *access.read_folders, *access.write_folders]),
+            *self._masks(["/usr", *pythons, *access.read_folders, *access.write_folders]),
+            *(["--ro-bind" if build.hold else "--bind", str(build.folder), str(shell.ENVIRONMENT)] if build else []),
             "--ro-bind", str(folder), str(shell.INSIDE), "--remount-ro", "/dev", "--remount-ro", "/",
             # To the kernel, root's script is still root, and owns the host's settings in /proc/sys.
             "--remount-ro", "/proc", "--chdir", "/tmp/work",
@@ -90,6 +92,7 @@ class BubblewrapLauncher:
 
     def start(self, variables: Mapping[str, str]) -> LocalProcess:
         inside = shell.confined_variables(shell.search_path(shell.INSIDE, shell.SYSTEM_PATH))
+        inside = shell.activated(inside, self._environment)
         if site.USER_BASE and site.USER_SITE in _python_folders():
             inside["PYTHONUSERBASE"] = site.USER_BASE
         settings = [
@@ -97,7 +100,7 @@ class BubblewrapLauncher:
         ]
         limits = self._plan.limits
         setup = f"ulimit -u {limits.processes + shell.PROCESS_MARGIN};"
-        command = shell.command_line(self._plan, shell.INSIDE, setup, _HAS_ROOM)
+        command = shell.command_line(self._plan, shell.INSIDE, setup, shell.HAS_ROOM)
         is_full = partial(_scratch_is_full, limits.scratch)
         # Passed in a pipe, so that secrets stay out of the process list and out of bubblewrap's own environment.
         heard, told = os.pipe()
@@ -120,7 +123,7 @@ class BubblewrapLauncher:
                 )
             if any(
                 Path(own).is_relative_to(os.path.normpath(folder))
-                for own in [*_SCRATCH, "/proc", str(shell.INSIDE)]
+                for own in [*shell.SCRATCH, "/proc", str(shell.INSIDE)]
             ):
                 raise InvalidOption(
                     f"a script cannot be given {folder}, which would cover the script's own", hint=remedy
@@ -191,7 +194,7 @@ def _python_folders() -> list[str]:
 def _scratch_is_full(limit: int, pids: list[int]) -> bool:
     used = 0
     # Until the first process has a child, its root may still be the host's.
-    for folder in _SCRATCH if len(pids) > 1 else ():
+    for folder in shell.SCRATCH if len(pids) > 1 else ():
         with suppress(OSError):
             found = os.statvfs(f"/proc/{pids[0]}/root{folder}")
             used += (found.f_blocks - found.f_bfree) * found.f_frsize

@@ -10,14 +10,16 @@ from stoperator.engine.plan import Plan
 from stoperator.errors import ConfinementUnavailable
 
 
-def host_launcher(plan: Plan, program: str | None, hidden: Sequence[Path] = ()) -> Launcher:
+def host_launcher(
+    plan: Plan, program: str | None, hidden: Sequence[Path] = (), builds: Path | None = None
+) -> Launcher:
     reason = bubblewrap.why_unusable(program)
     if program and not reason:
-        return bubblewrap.BubblewrapLauncher(program, hidden)
+        return bubblewrap.BubblewrapLauncher(program, hidden, builds)
     if not plan.trusted:
         raise ConfinementUnavailable(
             f"scripts cannot be confined on the database's host: {reason}",
             hint="Use client placement, or ask an administrator to install bubblewrap 0.8 or later, allow user "
             "namespaces and run stoperator install. Members of pg_execute_server_program may run unconfined.",
         )
-    return PlainLauncher(str(reason))
+    return PlainLauncher(str(reason), builds)

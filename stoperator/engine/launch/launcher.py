@@ -1,10 +1,11 @@
 """What every launcher provides."""
 
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from stoperator.engine.plan import Plan
+from stoperator.engine.plan import Environment, Plan
 
 
 class Usage(NamedTuple):
@@ -37,6 +38,9 @@ class Process(Protocol):
 class Launcher(Protocol):
     # Why scripts run unconfined, or None if they are confined.
     unconfined_reason: str | None
+
+    def provide(self, plan: Plan, folder: Path, stopping: threading.Event) -> Environment:
+        """Before `prepare`, if the plan has an environment: builds it unless it is built, and gives it resolved."""
 
     def prepare(self, plan: Plan, folder: Path) -> None:
         """Called once, when the run's files are in `folder`/files. The launcher may write beside them."""

@@ -8,19 +8,22 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from stoperator.engine.environments.host import BuildsOnHost
 from stoperator.engine.launch import shell
 from stoperator.engine.launch.local import BYTES_A_FILE, LocalProcess
 from stoperator.engine.plan import Plan
 
 
-class PlainLauncher:
-    def __init__(self, reason: str) -> None:
+class PlainLauncher(BuildsOnHost):
+    def __init__(self, reason: str, builds: Path | None) -> None:
+        super().__init__(builds)
         self.unconfined_reason: str | None = reason
 
     def prepare(self, plan: Plan, folder: Path) -> None:
         self._plan = plan
         self._folder = folder
-        shell.write_python_commands(folder)
+        self._environment = self.build and self.build.folder
+        shell.write_python_commands(folder, shell.python_of(self._environment))
 
     def start(self, variables: Mapping[str, str]) -> LocalProcess:
         temporary = TemporaryDirectory(prefix="scratch", dir=self._folder, ignore_cleanup_errors=True)
@@ -32,7 +35,9 @@ class PlainLauncher:
         watch = f"{{ read -u {lifeline}; kill -KILL 0; }} >&- 3>&- & exec {lifeline}<&-; trap 'kill -KILL $!; wait' EXIT;"
         return LocalProcess(
             shell.command_line(self._plan, self._folder, watch),
-            {"PATH": path, "HOME": str(scratch), "TMPDIR": str(scratch), **variables},
+            shell.activated(
+                {"PATH": path, "HOME": str(scratch), "TMPDIR": str(scratch), **variables}, self._environment
+            ),
             self._plan.limits.memory,
             lambda pids: _disk_usage(scratch) >= self._plan.limits.scratch,
             cwd=scratch / "work",

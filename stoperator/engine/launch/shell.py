@@ -9,8 +9,13 @@ from stoperator.engine.plan import Plan
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 # Where a confined script finds the launcher's folder.
 INSIDE = Path("/sto")
+# And its environment's folder, which holds venv/.
+ENVIRONMENT = Path("/environment")
 # The engine counts processes, and names the limit. This much above it, the kernel stops a fork bomb.
 PROCESS_MARGIN = 64
+SCRATCH = ["/tmp", "/dev/shm"]
+# A script that took no notice of a failed write must not succeed, however soon it ends.
+HAS_ROOM = " && ".join(f"echo 2>&3 >{folder}/.room" for folder in SCRATCH)
 
 
 def write_python_commands(folder: Path, python_word: str = shlex.quote(sys.executable)) -> None:
@@ -21,6 +26,18 @@ def write_python_commands(folder: Path, python_word: str = shlex.quote(sys.execu
     python.chmod(0o755)
     for alias in ("python3", "tdpython3"):
         python.with_name(alias).symlink_to("python")
+
+
+def python_of(environment: Path | None) -> str:
+    return shlex.quote(str(environment / "venv/bin/python" if environment else sys.executable))
+
+
+def activated(variables: dict[str, str], environment: Path | None) -> dict[str, str]:
+    """An environment's programs come right after our own."""
+    if environment is None:
+        return variables
+    ours, _, rest = variables["PATH"].partition(":")
+    return variables | {"PATH": f"{ours}:{environment}/venv/bin:{rest}", "VIRTUAL_ENV": f"{environment}/venv"}
 
 
 def search_path(folder: Path, rest: str) -> str:

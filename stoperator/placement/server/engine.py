@@ -99,11 +99,12 @@ class Engine:
                 self._opening.pop(folder, None)
 
     def _watch(self, folder: str) -> None:
-        session = self._sessions[folder]
+        session, opened_at = self._sessions[folder], time.monotonic()
         try:
             session.watch()
         finally:
             del self._sessions[folder]
+        state.expire_builds(session.builds, session.locks, time.monotonic() - opened_at)
         self._expire(session.log, session.run.plan.limits.retention)
 
     def _expire(self, log: Path, retention: float) -> None:

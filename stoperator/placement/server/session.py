@@ -36,9 +36,13 @@ class Session:
         self._lock = state.claim(folder)
         try:
             with (folder / "plan").open("rb") as lines:
-                header = files.read_header(lines)
+                try:
+                    header = files.read_header(lines)
+                except (StopIteration, ValueError):
+                    raise FileNotFoundError("the call was cancelled while it wrote its plan") from None
                 self._backend = Backend(header["backend_pid"], header["client_port"])
                 self.log = Path(header["log"])
+                self.builds, self.locks = Path(header["builds"]["folder"]), header["builds"]["locks"]
                 # It may hold secrets.
                 (folder / "plan").unlink()
                 plan = Plan.from_json(header)
@@ -46,7 +50,9 @@ class Session:
                 self.run = Run(plan, folder.absolute(), journal)
                 hidden = _hidden_paths(header["hidden"])
                 self.run.start(
-                    lines, state.FILE_CACHE, lambda: host_launcher(plan, header["bubblewrap"], hidden)
+                    lines,
+                    state.FILE_CACHE,
+                    lambda: host_launcher(plan, header["bubblewrap"], hidden, self.builds),
                 )
         except BaseException:
             os.close(self._lock)
@@ -187,7 +193,7 @@ class Session:
             self._stopping.wait(_TICK_SECONDS)
             # In this order, because a backend may finish the run and exit between the two.
             is_alive = self._backend.is_alive()
-            if not self._folder.exists():
+            if not (self._folder / "record").is_symlink():
                 if self.run.recorder.record["state"] == "running":
                     self.run.abort(Cancelled("the caller gave up the run"))
                 break

@@ -11,12 +11,14 @@ from typing import Any
 
 import psutil
 
+from stoperator.engine.environments import store
 from stoperator.engine.records import Record, ending
 from stoperator.errors import EngineUnavailable
 from stoperator.placement.server.relay import STATE
 
 RUNS = Path(STATE, "runs")
 WARM = Path(STATE, "warm")
+BUILDS = Path(STATE, "environments")
 FILE_CACHE = Path("stoperator/files")
 ENGINE_LOG = Path("stoperator/engine.log")
 
@@ -70,6 +72,14 @@ def expire_cached_files() -> None:
                 shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
+def expire_builds(database_builds: Path, locks: list[str], seconds_ago: float) -> None:
+    """`locks` were the catalog's a while ago, and lack any whose transaction had yet to commit."""
+    store.sweep(database_builds, locks, seconds_ago + _UNUSED_FILE_SECONDS)
+    for builds in BUILDS.glob("*"):
+        if not Path("base", builds.name).exists() and not any(Path("pg_tblspc").glob(f"*/*/{builds.name}")):
+            store.sweep(builds, idle_seconds=0)
+
+
 def _modified(path: Path) -> float:
     try:
         return path.stat().st_mtime
@@ -90,6 +100,8 @@ def claim(run_folder: Path, wait: bool = True) -> int:
 
 def sweep_abandoned_runs() -> None:
     """Remove the runs whose engine has died, and those whose backend died before an engine had them."""
+    for builds in BUILDS.glob("*"):
+        store.sweep(builds)
     for folder in RUNS.glob("*"):
         with suppress(OSError):
             lock = claim(folder, wait=False)

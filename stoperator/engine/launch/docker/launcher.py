@@ -5,16 +5,18 @@ import os
 import shlex
 import tarfile
 import tempfile
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from stoperator.engine.environments.image import derive
 from stoperator.engine.launch import shell
 from stoperator.engine.launch.docker.api import docker_errors
 from stoperator.engine.launch.docker.container import Shape
 from stoperator.engine.launch.docker.pool import Pool
 from stoperator.engine.launch.docker.process import ContainerProcess, Leftovers
-from stoperator.engine.plan import Plan
+from stoperator.engine.plan import Environment, Plan
 from stoperator.errors import ConflictingOptions
 
 _NOBODY = "65534:65534"
@@ -30,6 +32,14 @@ class DockerLauncher:
         self._pool = pool
         self._image = image
         self._leftovers = leftovers
+        self._derived: str | None = None
+
+    def provide(self, plan: Plan, folder: Path, stopping: threading.Event) -> Environment:
+        assert plan.environment
+        self._derived = derive(
+            self._pool, _inspect(self._pool.api, self._image)[0], plan.environment, stopping
+        )
+        return plan.environment
 
     def prepare(self, plan: Plan, folder: Path) -> None:
         if plan.access.read_folders or plan.access.write_folders:
@@ -37,13 +47,18 @@ class DockerLauncher:
                 "the sandbox mounts no folders", hint="Ship the files with the call, or run it locally."
             )
         image_id, user, path = _inspect(self._pool.api, self._image)
-        shell.write_python_commands(folder, _first_python_on(path))
+        environment = shell.ENVIRONMENT if self._derived else None
+        shell.write_python_commands(
+            folder, shell.python_of(environment) if environment else _first_python_on(path)
+        )
         self._plan = plan
-        self._variables = shell.confined_variables(f"{shell.INSIDE / 'bin'}:{path}")
+        self._variables = shell.activated(
+            shell.confined_variables(f"{shell.INSIDE / 'bin'}:{path}"), environment
+        )
         self._archive = folder.with_suffix(".tar")
         steps_for_files = _pack(folder, self._archive) // _MEMORY_STEP + 1
         self._shape = Shape(
-            image=image_id,
+            image=self._derived or image_id,
             user=user,
             memory=plan.limits.memory + steps_for_files * _MEMORY_STEP + _SPARE_MEMORY,
             processes=plan.limits.processes + shell.PROCESS_MARGIN,
@@ -54,7 +69,7 @@ class DockerLauncher:
     def start(self, variables: Mapping[str, str]) -> ContainerProcess:
         # Sent as input, so that secrets stay out of the process list and out of `docker inspect`.
         exports = shlex.join(f"{name}={value}" for name, value in {**self._variables, **variables}.items())
-        command = shlex.join(shell.command_line(self._plan, shell.INSIDE))
+        command = shlex.join(shell.command_line(self._plan, shell.INSIDE, last_check=shell.HAS_ROOM))
         return ContainerProcess(
             self._pool.take(self._shape, self._archive, self._plan.run_id),
             f"unset HOSTNAME OLDPWD SHLVL; export {exports}; exec {command}",

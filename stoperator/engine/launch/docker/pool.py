@@ -1,4 +1,4 @@
-"""Containers between instances. Starting one takes as long as a hundred instances of a quick script."""
+"""Containers between instances. Starting one takes far longer than a quick script runs."""
 
 import atexit
 import threading
@@ -15,7 +15,7 @@ class Pool:
     def __init__(self, api: docker.APIClient, owner: str) -> None:
         """`owner` goes into each container's label."""
         self.api = api
-        self._owner = owner
+        self.owner = owner
         self._idle: list[Container] = []
         self._most_idle = max(machine.cores(), 8)
         self._lock = threading.Lock()
@@ -27,7 +27,7 @@ class Pool:
         with self._turn:
             while True:
                 idle = self._take_idle(shape)
-                container = idle or Container(self.api, shape, self._owner)
+                container = idle or Container(self.api, shape, self.owner)
                 try:
                     container.load(archive, run_id)
                 except Error:

@@ -1,0 +1,88 @@
+"""What uv is asked to do, and what its answers mean. Each command reads a requirements file on stdin."""
+
+import re
+import shlex
+from dataclasses import replace
+
+from stoperator.engine.plan import Environment
+from stoperator.errors import Cancelled, EnvironmentUnavailable, Error, InvalidRequirements
+
+_SETTINGS = {
+    "UV_SYSTEM_CERTS": "1",
+    "UV_NO_PROGRESS": "1",
+    # It would leave each package's URL, and any token in that, where scripts can read it.
+    "UV_NO_INSTALLER_METADATA": "1",
+    "LANG": "C.UTF-8",
+}
+_QUOTED_CHARACTERS = 4000
+_OFFLINE = re.compile(r"Failed to fetch|error sending request|\b40[13]\b")
+_OFFLINE_HINT = (
+    "The machine that runs the script must reach the package index. Set SSL_CERT_FILE, HTTPS_PROXY or "
+    "UV_DEFAULT_INDEX for it: on a server, as secrets of the environment's authorization."
+)
+
+
+def resolving(environment: Environment, uv: str, python: str) -> str:
+    """Prints pins for every platform, since the machine that resolves need not be one that runs."""
+    project = f"[tool.uv]\nenvironments = [\"python_version == '{environment.python}'\"]"
+    # uv keeps the hashes that it finds in its output file, and so any that the user has given.
+    return (
+        f"{_prologue()} echo {shlex.quote(project)} >pyproject.toml; tee pins >requirements.txt; "
+        f"{uv} pip compile requirements.txt --output-file pins --python {shlex.quote(python)} --universal "
+        f"--python-version {environment.python} --generate-hashes --no-header --no-annotate "
+        + "--pre"
+        * ("--pre" in environment.options)
+    )
+
+
+def locked(environment: Environment, printed: str) -> Environment:
+    major, minor = environment.python.split(".")
+    # uv repeats on every line that the pins are for this Python alone.
+    bound = re.escape(f"python_full_version < '{major}.{int(minor) + 1}'")
+    pins = re.sub(f"{bound} and | and {bound}| ; {bound}(?! and)", "", printed)
+    return replace(
+        environment, pins="\n".join([f"# Python {environment.python}", *environment.options, pins])
+    )
+
+
+def installing(uv: str, python: str) -> str:
+    """Builds $VIRTUAL_ENV. Scripts cannot write there, so the bytecode is compiled now."""
+    return (
+        f'{_prologue()} export TMPDIR="${{VIRTUAL_ENV%/*}}/temporary"; mkdir -p "$TMPDIR"; cat >requirements.txt; '
+        f'{uv} venv --quiet --no-project --relocatable --python {shlex.quote(python)} "$VIRTUAL_ENV"; '
+        f"{uv} pip sync requirements.txt --allow-empty-requirements --compile-bytecode"
+    )
+
+
+def _prologue() -> str:
+    # A cache of its own, so that no package's build can plant anything for another environment.
+    settings = " ".join(f"{name}={value}" for name, value in _SETTINGS.items())
+    return f"set -e; export {settings} UV_NO_CACHE=1;"
+
+
+def not_resolved(environment: Environment, said: str) -> Error:
+    message = f"the requirements of environment {environment.name!r} cannot be resolved"
+    if _OFFLINE.search(said):
+        return EnvironmentUnavailable(message, detail=_quoted(said), hint=_OFFLINE_HINT)
+    hint = f"Correct or loosen the requirements, or choose another Python than {environment.python}."
+    return InvalidRequirements(message, detail=_quoted(said), hint=hint)
+
+
+def not_built(environment: Environment, said: str) -> Error:
+    hint = (
+        f"Choose versions that have wheels for Python {environment.python} on this platform, "
+        "or install the compiler and headers that they need. Then create the environment again."
+    )
+    return EnvironmentUnavailable(
+        f"environment {environment.name!r} cannot be built",
+        detail=_quoted(said),
+        hint=_OFFLINE_HINT if _OFFLINE.search(said) else hint,
+    )
+
+
+def stopped() -> Error:
+    return Cancelled("the run ended before its environment was built")
+
+
+def _quoted(said: str) -> str:
+    return f"uv says:\n{said.strip()[-_QUOTED_CHARACTERS:]}"
