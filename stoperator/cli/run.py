@@ -1,13 +1,17 @@
 """`stoperator run`: one call of the operator."""
 
+import os
 import warnings
+from dataclasses import replace
 from typing import Annotated
+
+import typer
 
 from stoperator.cli.call_options import CallOptions, RowFormat, option, with_call_options
 from stoperator.cli.formats import Format
 from stoperator.cli.harmless import harmless
 from stoperator.cli.options import Url
-from stoperator.errors import ConflictingOptions
+from stoperator.errors import ConflictingOptions, InvalidOption
 
 RESULT_TABLE = "pg_temp.stoperator_result"
 
@@ -18,6 +22,14 @@ def run(
     into: Annotated[str | None, option("TABLE", "Create or append to a table, and print no rows.")] = None,
     format: RowFormat = None,
     placement: Annotated[str, option("server|client", "Where scripts run. Default: server.")] = "server",
+    network: Annotated[bool, typer.Option("--network", help="Client placement: allow the network.")] = False,
+    read_folder: Annotated[
+        list[str] | None, option("DIR", "Client placement: allow reading it. Repeatable.")
+    ] = None,
+    write_folder: Annotated[list[str] | None, option("DIR", "Likewise, writing.")] = None,
+    secret: Annotated[
+        list[str] | None, option("NAME", "Likewise, pass on this environment variable.")
+    ] = None,
     url: Url = None,
 ) -> None:
     """Run a script over a table, a query, a file or nothing, and print or store its rows."""
@@ -27,11 +39,15 @@ def run(
     from stoperator.cli.output import counted, print_rows
     from stoperator.cli.session import session, warn
     from stoperator.client.progress import progress_bar
+    from stoperator.placement.call import granted
     from stoperator.placement.choose import placement_named
 
     if into is not None and format:
         raise ConflictingOptions("--into prints no rows, so it takes no --format", hint="Give one of them.")
-    call = options.call()
+    if unset := [name for name in secret or [] if name not in os.environ]:
+        raise InvalidOption(f"the environment variable {unset[0]} is not set", hint="Export it first.")
+    secrets = {name: os.environ[name] for name in secret or []}
+    call = replace(options.call(), access=granted(network, read_folder or [], write_folder or [], secrets))
     warnings.showwarning = warn  # type: ignore[assignment]
     address = database_url(url)
     runner = placement_named(placement, lambda: psycopg.connect(address, autocommit=True))

@@ -1,0 +1,107 @@
+"""Managed PostgreSQL: no superuser, no CREATEROLE, and no engine on the server."""
+
+import socket
+
+import pandas as pd
+import psycopg
+import pytest
+from psycopg.conninfo import conninfo_to_dict
+from support import STOPERATOR, run, unique
+
+import stoperator
+from stoperator import DataFrame, Script, errors
+
+
+@pytest.fixture
+def managed_url(server, new_database):
+    admin_url, role = new_database(installed=False), unique("managed")
+    database = conninfo_to_dict(admin_url)["dbname"]
+    with psycopg.connect(admin_url, autocommit=True) as admin:
+        admin.execute(f"CREATE ROLE {role} LOGIN; GRANT CREATE ON DATABASE {database} TO {role}")
+    url = server.url(database, role)
+    installed = run(STOPERATOR, "install", "--client-only", "--url", url)
+    assert installed.returncode == 0, installed.stderr
+    with psycopg.connect(url, autocommit=True) as own:
+        own.execute(f"CREATE SCHEMA {role}")
+    return url
+
+
+def test_the_whole_client_works_with_only_create_on_the_database(managed_url, tmp_path):
+    (tmp_path / "sum.awk").write_text('{ total += $2 } END { print $1 "\\t" total }')
+    with stoperator.create_context(managed_url, placement="client"):
+        stoperator.copy_to_sql(pd.DataFrame({"k": [1, 1, 2], "n": [3, 4, 5]}), "numbers")
+        stoperator.install_file("sum", tmp_path / "sum.awk")
+        numbers = DataFrame("numbers")
+        script = Script(numbers, script_command="awk -f sum.awk", returns="*", data_partition_column="k")
+        assert script.execute_script().sort("k").to_pandas().to_numpy().tolist() == [[1, 7], [2, 5]]
+        assert (script.last_run.placement, script.last_run.rows_in) == ("client", 3)
+        largest = numbers.groupby("k").apply(lambda group: group.nlargest(1, "n"))
+        assert largest.sort("k").to_pandas().to_numpy().tolist() == [[1, 4], [2, 5]]
+        with pytest.raises(errors.Error, match="needs server placement"):
+            script.execute_script("VIEW")
+        with pytest.raises(errors.ClientOnly, match="no engine"):
+            stoperator.execute_sql("SELECT sto.script_into('copy', 'numbers', 'cat')")
+    printed = run(
+        STOPERATOR,
+        "run",
+        "--url",
+        managed_url,
+        "--placement",
+        "client",
+        "--source",
+        "numbers",
+        "--amps",
+        "1",
+        "--format",
+        "csv",
+        "cat",
+    )
+    assert printed.stdout == "k,n\n1,3\n1,4\n2,5\n"
+
+
+def test_a_server_installation_can_become_client_only(cli):
+    assert cli("install", "--client-only").returncode == 0
+    assert (
+        cli(
+            "run", "--placement", "client", "--returns", "n int", "--amps", "1", "--format", "csv", "echo 1"
+        ).stdout
+        == "n\n1\n"
+    )
+
+
+def test_the_user_grants_things_in_the_call(database_url, tmp_path):
+    (tmp_path / "note").write_text("read\n")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = f"""cat {tmp_path}/note; echo $TOKEN; echo "using $TOKEN" >&2
+            (: </dev/tcp/127.0.0.1/{listener.getsockname()[1]}) 2>/dev/null && echo reached; true"""
+        grants = {"network": True, "read_folders": [tmp_path], "secrets": {"TOKEN": "hunter2"}}
+        granted = Script(script_command=command, returns="line text", amps=1, **grants)
+        with stoperator.create_context(database_url, placement="client"):
+            assert granted.execute_script().to_pandas().line.tolist() == ["read", "hunter2", "reached"]
+            assert granted.last_run.stderr == "using [secret]\n"
+            plain = Script(script_command=command, returns="line text", amps=1)
+            assert plain.execute_script().to_pandas().line.isna().tolist() == [True]
+        with (
+            stoperator.create_context(database_url),
+            pytest.raises(errors.ConflictingOptions, match="authorization"),
+        ):
+            granted.execute_script()
+
+
+def test_the_command_line_grants_them_too(cli, tmp_path):
+    call = [
+        "run",
+        "--placement",
+        "client",
+        "--returns",
+        "n int",
+        "--amps",
+        "1",
+        "--write-folder",
+        tmp_path,
+        "--secret",
+        "TOKEN",
+    ]
+    assert cli(*call, f"echo $TOKEN > {tmp_path}/out", env={"TOKEN": "t"}).returncode == 0
+    assert (tmp_path / "out").read_text() == "t\n"
+    assert "TOKEN is not set" in cli(*call, "true").stderr
