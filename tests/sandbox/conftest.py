@@ -52,7 +52,7 @@ def small_image(docker, sandbox_image, containers):
     """Makes a new image of a few megabytes, whose user is root, and gives its name."""
     names = []
 
-    def make(tools="bash cat chmod cp dd mkdir rm tar"):
+    def make(tools="bash cat chmod cp dd mkdir rm stat tar"):
         names.append(unique("stoperator-test") + ":1")
         return build_image(
             docker, names[-1], SMALL_IMAGE.format(base=sandbox_image, tools=tools, name=names[-1])

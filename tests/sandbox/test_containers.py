@@ -13,7 +13,7 @@ import pytest
 from support import STOPERATOR, require, run, wait_until
 
 import stoperator
-from stoperator.client import sandbox_images
+from stoperator.client import sandbox_images, shipping
 from stoperator.engine.launch.docker import api
 from stoperator.engine.launch.docker.pool import Pool
 from stoperator.engine.launch.docker.process import _cut_before
@@ -93,6 +93,22 @@ def test_a_kill_for_memory_is_named_even_if_the_shell_hides_it(lines):
     with pytest.raises(stoperator.MemoryLimitExceeded, match="over the memory limit of 50 MB"):
         lines("head -c 500M /dev/zero | tail | wc -c; true", memory_limit="50MB")
     assert lines("echo well", memory_limit="50MB") == ["well"]
+
+
+def test_a_dataframe_function_runs(lines):
+    if lines("python -c 'import sysconfig; print(sysconfig.get_python_version())'") != [shipping.PYTHON]:
+        pytest.skip("a function runs only under the Python that packed it")
+    packed = {"files": shipping.pack(lambda group: group[["k"]].head(1), "groups", 1000, infers=False)}
+    source = "SELECT n % 300 AS k FROM generate_series(1, 3000) AS n"
+    keys = lines(
+        shipping.COMMAND, source, call=packed, protocol="frames", partition_by="k", returns="k int", amps=2
+    )
+    assert sorted(keys) == list(range(300))
+
+
+def test_a_fork_bomb_meets_the_processes_limit(lines):
+    with pytest.raises(stoperator.LimitExceeded, match="processes limit of 512"):
+        lines("grow() { grow | grow & }; grow; sleep 600")
 
 
 def test_input_that_is_cut_short_is_a_failure(lines):

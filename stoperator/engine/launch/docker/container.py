@@ -13,6 +13,7 @@ from docker.types import LogConfig
 
 from stoperator.engine.launch.docker.api import docker_errors
 from stoperator.engine.launch.docker.channel import STDERR, STDOUT, Channel
+from stoperator.engine.launch.shell import INSIDE, SCRATCH
 from stoperator.errors import EngineUnavailable, SetupError
 
 # Its value says whose container it is.
@@ -39,8 +40,11 @@ class Shape:
 class Measurement(NamedTuple):
     total_memory: int
     largest_memory: int
+    # Shared pages once, but no library that something outside had read first.
+    charged_memory: int
     tasks: int
-    scratch_is_full: int
+    scratch_bytes: int
+    scratch_files: int
     out_of_memory_kills: int
 
 
@@ -136,7 +140,7 @@ def _create(api: docker.APIClient, shape: Shape, owner: str) -> str:
         memswap_limit=shape.memory,
         pids_limit=shape.processes,
         # Root owns /sto, so a script can only read it.
-        tmpfs={"/sto": f"{_TMPFS},mode=755,size=0", "/tmp": scratch, "/dev/shm": scratch},
+        tmpfs={str(INSIDE): f"{_TMPFS},mode=755,size=0", **dict.fromkeys(SCRATCH, scratch)},
         init=False,
         log_config=LogConfig(type="none"),
     )

@@ -3,12 +3,10 @@
 unset LC_ALL LANG
 set -o pipefail
 
-for tool in cat chmod cp dd mkdir rm tar; do
+for tool in cat chmod cp dd mkdir rm stat tar; do
     command -v $tool >/dev/null || missing+=" $tool"
 done
 page=$(getconf PAGESIZE 2>/dev/null) || page=4096
-exec 4>/tmp/probe 5>/dev/shm/probe
-rm /tmp/probe /dev/shm/probe
 
 load() {
     [[ -z $missing ]] || { echo "the image lacks:$missing" >&2; exit; }
@@ -16,9 +14,8 @@ load() {
     echo loaded
 }
 
-# Builtins only, because a script may have taken every process id.
 measure() {
-    local total=0 largest=0 tasks=0 is_full=0 kills=0 process score stat file name count
+    local total=0 largest=0 charged=0 tasks=0 bytes=0 files=0 kills=0 process score stat file name count
     for process in /proc/[0-9]*; do
         # This score tells the script's processes from ours.
         read -r score <$process/oom_score_adj && ((score == 1000)) || continue
@@ -27,15 +24,21 @@ measure() {
         set -- ${stat##*) }
         (($# > 22)) && ((tasks += ${18}, total += ${22}, largest = ${22} > largest ? ${22} : largest))
     done
-    for file in /proc/self/fd/{4,5}; do
-        echo >$file && : >$file || is_full=1
-    done
-    for file in /sys/fs/cgroup/memory{.events,/memory.oom_control}; do
+    # The rest takes builtins only. While a script's processes multiply, there may soon be none left for us.
+    if ((tasks && tasks == earlier_tasks)); then
+        eval "$(stat -f -c '((bytes += (%b - %f) * %S, files += %c - %d))' /tmp /dev/shm)"
+    fi
+    earlier_tasks=$tasks
+    # Under either version of cgroups.
+    for file in /sys/fs/cgroup/memory{.events,.stat,/memory.oom_control,/memory.stat}; do
         while read -r name count; do
-            [[ $name == oom_kill ]] && kills=$count
+            case $name in
+                oom_kill) kills=$count ;;
+                anon | file_mapped | rss | mapped_file) ((charged += count)) ;;
+            esac
         done <$file
     done
-    echo $((total * page)) $((largest * page)) $tasks $is_full $kills
+    echo $((total * page)) $((largest * page)) $charged $tasks $bytes $files $kills
 } 2>/dev/null
 
 while read -r -t "$1" request size; do

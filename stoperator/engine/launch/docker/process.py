@@ -10,6 +10,7 @@ from typing import Protocol
 from stoperator.engine.launch.docker.channel import STDERR, STDOUT
 from stoperator.engine.launch.docker.container import Container
 from stoperator.engine.launch.launcher import Usage
+from stoperator.engine.launch.local import BYTES_A_FILE
 
 _PIECE_BYTES = 1 << 20
 _STATUS_DIGITS = 3
@@ -65,11 +66,15 @@ class ContainerProcess:
 
     def usage(self) -> Usage:
         measured = self._container.measure()
-        # Forked workers share pages, so the sum proves nothing. The container's own limit covers that case.
-        memory = max(measured.largest_memory, min(measured.total_memory, self._memory_limit))
+        memory = measured.total_memory
+        if memory > self._memory_limit:
+            # Forked workers share pages, which the sum counts several times.
+            memory = max(measured.largest_memory, measured.charged_memory)
         if measured.out_of_memory_kills:
             memory = self._container.shape.memory
-        return Usage(memory, measured.tasks, bool(measured.scratch_is_full))
+        scratch = measured.scratch_bytes + measured.scratch_files * BYTES_A_FILE
+        # The outer shell is ours.
+        return Usage(memory, measured.tasks - 1, scratch >= self._container.shape.scratch)
 
     def final_memory(self) -> int:
         return self._container.shape.memory if self._killed_for_memory else 0

@@ -1,4 +1,4 @@
-# Runs instances one after another, over one connection, since an exec takes ten times as long as a fork.
+# Runs instances one after another, over one connection, since an exec takes far longer than a fork.
 # Docker may also drop the last output of an exec that has ended, so marks tell where an instance's output ends.
 #
 #   client: the mark; then for each instance the command and a NUL, its input as "size\nbytes" pieces, and "0\n"
@@ -31,12 +31,12 @@ empty_scratch() {
 
 while IFS= read -r -d '' command; do
     mkdir /tmp/work || exit
-    feed | {
+    # A script must not take the loss of its input for the end of it.
+    { feed || kill -KILL -1; } | {
         run
         printf '%s%03d' "$mark" $? >&3
         exec cat >/dev/null
     }
-    # Otherwise the script may have taken the loss of its input for the end of it.
     [[ ${PIPESTATUS[*]} == '0 0' ]] || exit
     # Every process but the keeper and this one.
     while kill -KILL -1; do :; done
