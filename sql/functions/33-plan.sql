@@ -70,7 +70,7 @@ CREATE OR REPLACE FUNCTION sto._plan(
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- Frames carry one fixed format, which no user sees.
-    wire jsonb := CASE lower(protocol) WHEN 'frames' THEN sto._wire_format(',', '"', NULL, 'postgresql')
+    wire jsonb := CASE lower(protocol) WHEN 'frames' THEN sto._wire_format(NULL, '"', NULL, 'postgresql')
         ELSE sto._wire_format(delimiter, quotechar, charset, dialect) END;
     null_text text := CASE WHEN wire->>'quotechar' IS NULL THEN '' ELSE E'\\N' END;
     distribution text := sto._distribution(partition_by, hash_by, order_by, local_order_by);

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import timedelta
 
 import pyarrow as pa
@@ -57,15 +58,30 @@ def _sql_type(kind: pa.DataType) -> str:
     return next((name for name, kinds in _TYPES.items() if kind in kinds), "text")
 
 
-def encode(batch: pa.RecordBatch, targets: Sequence[str]) -> memoryview:
+def encode(
+    batch: pa.RecordBatch, targets: Sequence[str], delimiter: str = ",", spare_quotes: bool = False
+) -> memoryview:
     """The rows as CSV for columns of the types `targets`.
 
-    Arrow quotes all text, so '' differs from NULL and a lone `\\.` cannot end the load.
+    Arrow quotes all text, so '' differs from NULL and a lone `\\.` cannot end the load. The engine
+    escapes the latter itself, and reads faster with `spare_quotes`.
     """
     columns = list(map(_writable, batch.columns, targets))
+    rows = pa.RecordBatch.from_arrays(columns, names=batch.schema.names)
+    if spare_quotes and not any(map(_has_empty_text, columns)):
+        # Arrow refuses if some value needs them.
+        with suppress(pa.ArrowInvalid):
+            return _written(rows, delimiter=delimiter, quoting_style="none")
+    return _written(rows, delimiter=delimiter)
+
+
+def _has_empty_text(column: pa.Array) -> bool:
+    return column.type in (pa.string(), pa.large_string()) and pc.min(pc.binary_length(column)).as_py() == 0
+
+
+def _written(rows: pa.RecordBatch, **options: str) -> memoryview:
     sink = pa.BufferOutputStream()
-    options = pyarrow.csv.WriteOptions(include_header=False)
-    pyarrow.csv.write_csv(pa.RecordBatch.from_arrays(columns, names=batch.schema.names), sink, options)
+    pyarrow.csv.write_csv(rows, sink, pyarrow.csv.WriteOptions(include_header=False, **options))
     return memoryview(sink.getvalue()).cast("B")
 
 

@@ -52,7 +52,7 @@ def parse(rows: bytes, columns: list[Column]) -> pa.Table:
             false_values=["f"],
         ),
     )
-    if rows.count(b"\\") == sum(values.null_count for values in table.columns):
+    if b"\\" not in rows or rows.count(b"\\") == sum(values.null_count for values in table.columns):
         return table
     return pa.table([_unescaped(v) if v.type == pa.string() else v for v in table.columns], names)
 

@@ -77,7 +77,7 @@ class Writer:
         table = from_pandas(results.joined(alike)).select(self._match(results.names_of(alike[0])))
         try:
             [batch] = table.combine_chunks().to_batches()
-            return csv_copy.encode(batch, self._types)
+            return csv_copy.encode(batch, self._types, "\t", spare_quotes=True)
         except pa.ArrowException as error:
             raise Refusal(
                 "BadValue", f"the result cannot be written: {error}", "Convert it to plain types."

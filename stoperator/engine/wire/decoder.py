@@ -14,6 +14,10 @@ from stoperator.engine.wire.fields import FieldChecker
 from stoperator.engine.wire.quoting import spell_nulls, unquote
 from stoperator.errors import BadValue, CharsetError, LimitExceeded, MalformedLine
 
+# Freeing one large allocation tells glibc to keep that much for reuse. Otherwise it hands each block's
+# memory back to the kernel, and the page faults cost half as much as the checking.
+bytes(16 << 20)
+
 
 class Rows(NamedTuple):
     text: bytes
@@ -81,7 +85,7 @@ class Decoder:
     def _split(self, lines: bytes) -> tuple[bytes, bytes]:
         _check_text(lines)
         delimiter = self._wire.delimiter.encode()
-        if self._wire.quotechar:
+        if self._wire.quotechar and self._wire.quotechar.encode() in lines:
             return unquote(lines, delimiter, self._wire.quotechar.encode())
         if delimiter == b"\t":
             return escape(_without_crlf(lines), b"\r"), b""
