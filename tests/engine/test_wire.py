@@ -93,7 +93,7 @@ def read(text, wire, width):
         if end.endswith("\n"):
             if len(row) == width:
                 rows.append((text.count("\n", 0, start) + 1, row))
-            elif len(row) > 1 or quoted is not None or bare.strip(" "):
+            elif len(row) > 1 or row == [""] or (row[0] or "").strip(" "):
                 return None
             row, start = [], place
     return rows
@@ -142,6 +142,8 @@ def test_quoted_rows_come_back_however_they_are_cut(rows, wire, cuts):
 
 @settings(seeded, max_examples=1000)
 @given(wires(), st.lists(st.sampled_from("DDQQQ\n\n\r \\a\té"), max_size=14), st.integers(1, 2), CUTS)
+@example(Wire(quotechar='"'), list("Q Q"), 2, [])
+@example(Wire(quotechar='"'), list("QQ"), 2, [])
 def test_any_output_is_read_as_the_reference_reads_it(wire, shape, width, cuts):
     text = "".join(shape).replace("D", wire.delimiter).replace("Q", wire.quotechar or '"')
     try:

@@ -51,7 +51,7 @@ def test_a_call_works_in_a_function_a_cursor_and_a_parallel_plan(caller, t):
 
 def test_a_superusers_call_works_where_nothing_may_be_created(db):
     db.execute("CREATE TABLE t AS SELECT 1 AS n; CREATE DOMAIN d AS varchar(3)")
-    call = "sto.script('SELECT n::text::public.d FROM public.t', 'cat', partition_by => 'n', file_path => 'public') AS s(n d)"
+    call = "sto.script('SELECT n::text::public.d FROM public.t', 'cat', partition_by => 'n') AS s(n d)"
     db.execute(
         f"CREATE MATERIALIZED VIEW m AS SELECT * FROM {call}; UPDATE t SET n = 2; REFRESH MATERIALIZED VIEW m"
     )
