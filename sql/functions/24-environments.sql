@@ -34,8 +34,8 @@ BEGIN
             'sto.environments lists them. `stoperator env create` or sto.create_environment makes one.');
     END IF;
     RETURN jsonb_build_object(
-        'name', stored.name, 'python', stored.python, 'requirements', stored.requirements, 'pins', stored.pins, 'options',
-        ARRAY(SELECT line FROM unnest(sto._requirement_lines(stored.requirements)) AS line WHERE line LIKE '-%'));
+        'name', stored.name, 'python', stored.python, 'pins', stored.pins,
+        'requirements', array_to_string(sto._requirement_lines(stored.requirements), E'\n'));
 END $$;
 
 CREATE OR REPLACE FUNCTION sto._build_folder() RETURNS text

@@ -75,13 +75,17 @@ class Environment:
     name: str = field(compare=False)
     # Such as 3.12.
     python: str
+    # One a line, without comments.
     requirements: str = field(compare=False)
-    # The requirements' lines that are options for the installer, such as an index.
-    options: tuple[str, ...]
     # None until the requirements are resolved.
     pins: str | None
     # What its build may use besides the network.
     access: Access = field(compare=False)
+
+    @property
+    def options(self) -> list[str]:
+        """The requirements that are options for the installer, such as an index."""
+        return [line for line in self.requirements.split("\n") if line.startswith("-")]
 
     @property
     def lock(self) -> str | None:
@@ -181,7 +185,6 @@ def _environment(plan: dict[str, Any]) -> Environment | None:
         name=stored["name"],
         python=stored["python"] or sysconfig.get_python_version(),
         requirements=stored["requirements"],
-        options=tuple(stored["options"]),
         pins=stored["pins"],
         access=_access(granted) if granted else Access(),
     )

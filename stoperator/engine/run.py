@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from stoperator.engine import failures, files, frames, lines, records
@@ -49,6 +49,7 @@ class Run:
         self._failing = threading.Lock()
         self._preparing = threading.Lock()
         self._is_prepared = False
+        self._held = ExitStack()
         self._supervisor = threading.Thread(target=self._supervise, daemon=True)
 
     def start(self, parts: Iterable[bytes], cache: Path, choose_launcher: Callable[[], Launcher]) -> None:
@@ -74,9 +75,8 @@ class Run:
         with self._preparing, self._failing_on_error():
             if not self._is_prepared and not stopping.is_set():
                 if self.plan.environment:
-                    self.recorder.write(
-                        environment_lock=self._launcher.provide(self.plan, folder, stopping).lock
-                    )
+                    resolved = self._held.enter_context(self._launcher.provide(self.plan, folder, stopping))
+                    self.recorder.write(environment_lock=resolved.lock)
                 self._launcher.prepare(self.plan, folder)
                 self._is_prepared = True
         return self._is_prepared
@@ -118,6 +118,7 @@ class Run:
         self._write_record(is_over=True)
 
     def close(self) -> None:
+        self._held.close()
         self._spool.close()
         self.output.close()
 

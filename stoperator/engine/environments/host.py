@@ -7,8 +7,8 @@ import shlex
 import shutil
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -39,8 +39,7 @@ class Build:
     # Holds venv/.
     folder: Path
     python: pythons.Python
-    # None while it is being built, and so can be written.
-    hold: store.Hold | None
+    is_writable: bool
 
 
 class BuildsOnHost(ABC):
@@ -57,7 +56,8 @@ class BuildsOnHost(ABC):
     @abstractmethod
     def start(self, variables: Mapping[str, str]) -> Process: ...
 
-    def provide(self, plan: Plan, folder: Path, stopping: threading.Event) -> Environment:
+    @contextmanager
+    def provide(self, plan: Plan, folder: Path, stopping: threading.Event) -> Iterator[Environment]:
         assert plan.environment
         builder = _Builder(self, plan, plan.environment, folder, stopping)
         environment = builder.resolve()
@@ -67,12 +67,12 @@ class BuildsOnHost(ABC):
             store.sweep(builds, [environment.lock], _CLIENT_IDLE_SECONDS)
         interpreter = hashlib.sha256(os.fsencode(builder.python.program)).hexdigest()[:8]
         place = builds / f"{environment.lock}-{interpreter}"
-        hold = store.obtain(place, environment.pins, lambda: builder.install(environment, place), stopping)
-        self.build = Build(place, builder.python, hold)
+        self.build = Build(place, builder.python, is_writable=False)
         if plan.replay and plan.replay.keep:
             shutil.rmtree(plan.replay.keep / "bin")
             shell.write_python_commands(plan.replay.keep, shell.python_of(place))
-        return environment
+        with store.using(place, environment.pins, lambda: builder.install(environment, place), stopping):
+            yield environment
 
 
 class _Builder:
@@ -111,7 +111,7 @@ class _Builder:
         reached = reach.of(self._asked)
         plan = self._plan_of(command, reached)
         launcher = copy.copy(self._launcher)
-        launcher.build = Build(work, self.python, None)
+        launcher.build = Build(work, self.python, is_writable=True)
         pieces, printed, said = iter([text.encode() + b"\n"]), b"", Transcript(plan)
         with TemporaryDirectory(dir=self._folder) as folder, closing(Bell()) as bell:
             launcher.prepare(plan, Path(folder))

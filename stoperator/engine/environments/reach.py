@@ -66,7 +66,7 @@ def _packages_in(requirements: str) -> list[str]:
     """Not whole folders: the requirements are the database's word, and the machine may be a client's."""
     return [
         str(file)
-        for path in _paths_in(re.sub(r"(?m)(^|\s)#.*", "", requirements))
+        for path in _paths_in(requirements)
         for file in (path.iterdir() if path.is_dir() else [path])
         if file.name.endswith(_PACKAGES) and file.is_file()
     ]

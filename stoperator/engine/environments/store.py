@@ -9,10 +9,9 @@ import os
 import shutil
 import threading
 import time
-import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -24,72 +23,64 @@ _PINS = "pins.txt"
 WAIT_SECONDS = 0.05
 
 
-class Hold:
-    """A lock on a folder, for as long as this object lives."""
-
-    def __init__(self, folder: Path, kind: int) -> None:
-        descriptor = os.open(folder, os.O_RDONLY)
-        self.release = weakref.finalize(self, os.close, descriptor)
-        try:
-            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-            if not os.path.samestat(os.fstat(descriptor), folder.stat()):
-                raise FileNotFoundError(folder)
-        except OSError:
-            self.release()
-            raise
-
-
 def personal() -> Path:
     """For an engine on the user's own machine."""
     home = os.environ.get("STOPERATOR_HOME") or platformdirs.user_cache_path("stoperator")
     return Path(home).expanduser().resolve() / "environments"
 
 
-def obtain(folder: Path, pins: str, fill: Callable[[], None], stopping: threading.Event) -> Hold:
+@contextmanager
+def using(folder: Path, pins: str, fill: Callable[[], None], stopping: threading.Event) -> Iterator[None]:
     """Of all who ask for a folder at once, one fills it. If that one gives up, another takes over."""
     while not stopping.is_set():
-        if (folder / _PINS).exists():
-            if hold := _try(folder, fcntl.LOCK_SH):
+        was_built = _is_built(folder)
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)
+        with _locking(folder, fcntl.LOCK_SH if was_built else fcntl.LOCK_EX) as is_ours:
+            if not is_ours:
+                stopping.wait(WAIT_SECONDS)
+            elif was_built and _is_built(folder):
                 os.utime(folder)
-                return hold
-        else:
-            folder.mkdir(parents=True, exist_ok=True)
-            if hold := _try(folder, fcntl.LOCK_EX):
-                try:
-                    _build(folder, pins, fill)
-                finally:
-                    hold.release()
-                continue
-        stopping.wait(WAIT_SECONDS)
+                yield
+                return
+            elif not was_built and not _is_built(folder):
+                _build(folder, pins, fill)
     raise recipe.stopped()
 
 
 def sweep(store: Path, wanted: Collection[str] = (), idle_seconds: float = float("inf")) -> None:
     """Remove what a dead builder has left, and idle builds whose locks are not wanted."""
+
+    def is_useless(folder: Path) -> bool:
+        is_idle = time.time() - folder.stat().st_mtime > idle_seconds
+        return not _is_built(folder) or (is_idle and folder.name.partition("-")[0] not in wanted)
+
     for folder in store.glob("*-*"):
         with suppress(FileNotFoundError):
-            is_idle = folder.name.partition("-")[0] not in wanted and _age(folder) > idle_seconds
-            if (is_idle or not (folder / _PINS).exists()) and (hold := _try(folder, fcntl.LOCK_EX)):
-                # Again, since its builder may have finished meanwhile.
-                if is_idle or not (folder / _PINS).exists():
-                    _remove(folder)
-                hold.release()
+            if is_useless(folder):
+                with _locking(folder, fcntl.LOCK_EX) as is_ours:
+                    if is_ours and is_useless(folder):
+                        _remove(folder)
 
 
-def _age(folder: Path) -> float:
-    return time.time() - folder.stat().st_mtime
+def _is_built(folder: Path) -> bool:
+    return (folder / _PINS).exists()
 
 
-def _try(folder: Path, kind: int) -> Hold | None:
-    try:
-        return Hold(folder, kind)
-    except (BlockingIOError, FileNotFoundError):
-        return None
+@contextmanager
+def _locking(folder: Path, kind: int) -> Iterator[bool]:
+    """Never waits. The folder may be removed, and made again, before the lock is ours."""
+    with ExitStack() as stack:
+        is_ours = False
+        with suppress(BlockingIOError, FileNotFoundError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+            is_ours = os.path.samestat(os.fstat(descriptor), folder.stat())
+        yield is_ours
 
 
 def _build(folder: Path, pins: str, fill: Callable[[], None]) -> None:
-    if (folder / _PINS).exists():
-        return
     try:
         for leftover in folder.iterdir():
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()

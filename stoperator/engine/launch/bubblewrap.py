@@ -72,7 +72,8 @@ class BubblewrapLauncher(BuildsOnHost):
         self._hidden = [path.resolve() for path in hidden]
 
     def prepare(self, plan: Plan, folder: Path) -> None:
-        build, self._environment = self.build, self.build and shell.ENVIRONMENT
+        build = self.build
+        self._environment = shell.ENVIRONMENT if build else None
         shell.write_python_commands(folder, shell.python_of(self._environment))
         pythons = [*_python_folders(), *([build.python.installation] if build else [])]
         self._plan = plan
@@ -84,7 +85,7 @@ class BubblewrapLauncher(BuildsOnHost):
             *_nested_mounts([*pythons, *access.read_folders], access.write_folders),
             *(["--share-net", *_mounts("--ro-bind", _in_etc(_NETWORK_CONFIGURATION))] if access.network else []),
             *self._masks(["/usr", *pythons, *access.read_folders, *access.write_folders]),
-            *(["--ro-bind" if build.hold else "--bind", str(build.folder), str(shell.ENVIRONMENT)] if build else []),
+            *(["--bind" if build.is_writable else "--ro-bind", str(build.folder), str(shell.ENVIRONMENT)] if build else []),
             "--ro-bind", str(folder), str(shell.INSIDE), "--remount-ro", "/dev", "--remount-ro", "/",
             # To the kernel, root's script is still root, and owns the host's settings in /proc/sys.
             "--remount-ro", "/proc", "--chdir", "/tmp/work",

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -39,8 +40,10 @@ class Launcher(Protocol):
     # Why scripts run unconfined, or None if they are confined.
     unconfined_reason: str | None
 
-    def provide(self, plan: Plan, folder: Path, stopping: threading.Event) -> Environment:
-        """Before `prepare`, if the plan has an environment: builds it unless it is built, and gives it resolved."""
+    def provide(
+        self, plan: Plan, folder: Path, stopping: threading.Event
+    ) -> AbstractContextManager[Environment]:
+        """Before `prepare`, if the plan has an environment: builds it if need be, and keeps it for the block."""
 
     def prepare(self, plan: Plan, folder: Path) -> None:
         """Called once, when the run's files are in `folder`/files. The launcher may write beside them."""

@@ -22,7 +22,7 @@ class PlainLauncher(BuildsOnHost):
     def prepare(self, plan: Plan, folder: Path) -> None:
         self._plan = plan
         self._folder = folder
-        self._environment = self.build and self.build.folder
+        self._environment = self.build.folder if self.build else None
         shell.write_python_commands(folder, shell.python_of(self._environment))
 
     def start(self, variables: Mapping[str, str]) -> LocalProcess:

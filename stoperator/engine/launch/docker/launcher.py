@@ -6,7 +6,8 @@ import shlex
 import tarfile
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +35,13 @@ class DockerLauncher:
         self._leftovers = leftovers
         self._derived: str | None = None
 
-    def provide(self, plan: Plan, folder: Path, stopping: threading.Event) -> Environment:
+    @contextmanager
+    def provide(self, plan: Plan, folder: Path, stopping: threading.Event) -> Iterator[Environment]:
         assert plan.environment
         self._derived = derive(
             self._pool, _inspect(self._pool.api, self._image)[0], plan.environment, stopping
         )
-        return plan.environment
+        yield plan.environment
 
     def prepare(self, plan: Plan, folder: Path) -> None:
         if plan.access.read_folders or plan.access.write_folders:
