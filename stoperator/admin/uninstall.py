@@ -43,7 +43,7 @@ class Removal:
 
 
 def uninstall(url: str, *, force: bool = False) -> Removal:
-    """All or nothing. `force` also drops installed files, and users' objects that depend on `sto`."""
+    """All or nothing. `force` also drops files, environments and users' objects that depend on `sto`."""
     with connected(url) as connection, connection.transaction():
         schema.lock_schema(connection)
         installation = schema.read_installation(connection)
@@ -60,7 +60,8 @@ def uninstall(url: str, *, force: bool = False) -> Removal:
 
 def _refuse_to_lose_work(connection: Connection) -> None:
     files = connection.execute("SELECT format('file %s in %s', identifier, schema) FROM sto.files ORDER BY 1")
-    if losses := [name for (name,) in [*connection.execute(_DEPENDENTS), *files]]:
+    environments = connection.execute("SELECT 'environment ' || name FROM sto.environments ORDER BY 1")
+    if losses := [name for (name,) in [*connection.execute(_DEPENDENTS), *files, *environments]]:
         raise SetupError(
             "uninstalling would also drop:",
             detail="\n".join(f"  {name}" for name in losses),

@@ -39,22 +39,24 @@ def own_variables() -> dict[str, str]:
 
 
 def of(environment: Environment) -> Reach:
-    own, granted = own_variables(), environment.access
+    granted = environment.access
+    own = {name: _real(value) for name, value in own_variables().items()}
+    variables = {**own, **granted.secrets}
     # To uv a variable outranks the file.
     if any(option.startswith(("-i", "--index-url", "--no-index")) for option in environment.options):
-        own = {name: value for name, value in own.items() if name not in _DEFAULT_INDEX}
-    # A link to a certificate may lead out of what the build sees.
-    own = {
-        name: os.path.realpath(value) if os.path.lexists(value) and os.path.isabs(value) else value
-        for name, value in own.items()
-    }
+        variables = {name: value for name, value in variables.items() if name not in _DEFAULT_INDEX}
     secrets = {name: value for name, value in own.items() if _SECRET.match(f"{name}={value}")}
     paths = [
         *granted.read_folders,
         *(str(path) for value in own.values() for path in _paths_in(value)),
         *_packages_in(environment.requirements),
     ]
-    return Reach({**own, **granted.secrets}, {**secrets, **granted.secrets}, paths)
+    return Reach(variables, {**secrets, **granted.secrets}, paths)
+
+
+def _real(value: str) -> str:
+    """A link to a certificate may lead out of what the build sees."""
+    return os.path.realpath(value) if os.path.isabs(value) and os.path.exists(value) else value
 
 
 def moved(text: str, folder: str) -> str:
