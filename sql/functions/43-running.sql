@@ -48,6 +48,21 @@ BEGIN
     END IF;
 END $$;
 
+-- Closes a run even if another cancel comes meanwhile, and then raises that cancel.
+CREATE OR REPLACE FUNCTION sto._discard(run uuid) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    BEGIN
+        RETURN sto._close_run(sto._ticket(), run);
+    EXCEPTION WHEN OTHERS THEN
+        PERFORM 1;
+        RAISE;
+    END;
+EXCEPTION WHEN query_canceled THEN
+    PERFORM sto._discard(run);
+    RAISE;
+END $$;
+
 -- Stops and closes a run. Gives the engine's last reply, or NULL if no engine answers.
 CREATE OR REPLACE FUNCTION sto._abort(plan jsonb, run uuid, error jsonb, datatype text) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -68,9 +83,9 @@ BEGIN
             start := stop;
         END LOOP;
     END IF;
-    RETURN sto._close_run(sto._ticket(), run);
+    RETURN sto._discard(run);
 EXCEPTION WHEN OTHERS THEN
-    PERFORM sto._close_run(sto._ticket(), run);
+    PERFORM sto._discard(run);
     RETURN NULL;
 END $$;
 
@@ -84,7 +99,7 @@ BEGIN
     BEGIN
         reply := sto._abort(plan, run, jsonb_build_object('sqlstate', code, 'message', message), datatype);
     EXCEPTION WHEN query_canceled THEN
-        PERFORM sto._close_run(sto._ticket(), run);
+        PERFORM sto._discard(run);
         RAISE;
     END;
     -- A failed program, a broken pipe, a missing file.

@@ -18,6 +18,8 @@ PIPE_BYTES = 1 << 20
 _MOST_AMPS_WITH_WIDE_PIPES = 8
 _FIRST_MEASUREMENT = 0.02
 _MEASURE_EVERY = 0.1
+# Five times what a measurement costs, so that measuring many AMPs leaves time to serve them.
+_MEASURE_EVERY_PER_AMP = 0.003
 # A script writes 8 KiB at a time. Letting its pipe fill a little saves most of our wake-ups.
 NAP_SECONDS = 0.002
 
@@ -66,8 +68,9 @@ class Pump:
         self._unwritten: memoryview | None = memoryview(b"")
         self._readable = {process.stdout, process.stderr}
         self._naps = plan.amps <= _MOST_AMPS_WITH_WIDE_PIPES
+        self._amps = plan.amps
         self._started = time.monotonic()
-        self._measure_at = self._started + _FIRST_MEASUREMENT
+        self._measure_at = self._started + self._pause(_FIRST_MEASUREMENT)
         self._exit_wait = 0.0001
         self._transcript = transcript
         self.peak_memory: int | None = None
@@ -96,7 +99,7 @@ class Pump:
             return output + self._end(status)
         if now >= self._measure_at:
             self._measure(self._process.usage())
-            self._measure_at = now + min(now - self._started, _MEASURE_EVERY)
+            self._measure_at = now + self._pause(min(now - self._started, _MEASURE_EVERY))
         if (
             self._naps
             and 0 < len(output) + len(logged) < PIPE_BYTES // 16
@@ -104,6 +107,10 @@ class Pump:
         ):
             time.sleep(NAP_SECONDS)
         return output
+
+    def _pause(self, wanted: float) -> float:
+        """An AMP that has no work has no thread."""
+        return max(wanted, min(self._amps, threading.active_count()) * _MEASURE_EVERY_PER_AMP)
 
     def _wait(self) -> set[int]:
         if not self._readable:

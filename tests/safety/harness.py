@@ -87,14 +87,13 @@ class Mark:
 
 def engines(server):
     """The resident processes: the keeper, then the engine."""
-    found = []
+    parents = {}
     for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if "stoperator.placement.server.resident" in process.cmdline() and server.data.samefile(
-                process.cwd()
-            ):
-                found.append(process)
-    return sorted(found, key=lambda process: process.parent() in found)
+        with suppress(psutil.Error, OSError):
+            is_resident = "stoperator.placement.server.resident" in process.cmdline()
+            if is_resident and server.data.samefile(process.cwd()):
+                parents[process] = process.parent()
+    return sorted(parents, key=lambda process: parents[process] in parents)
 
 
 def spool_files(server):

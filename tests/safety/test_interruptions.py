@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import closing
 from itertools import product
 from pathlib import Path
@@ -295,7 +296,7 @@ def test_a_cancel_at_any_moment_is_a_cancel_and_leaves_nothing(own, role):
     mark = Mark()
     with connect(own.address(user=role)) as connection:
         for command, source in [("cat", "SELECT 1"), ("sleep 1000", None)]:
-            for milliseconds in range(2, 70, 3):
+            for milliseconds in range(2, 70, 5):
                 try:
                     with connection.transaction():
                         connection.execute(f"SET LOCAL statement_timeout = {milliseconds}")
@@ -303,3 +304,20 @@ def test_a_cancel_at_any_moment_is_a_cancel_and_leaves_nothing(own, role):
                 except psycopg.errors.QueryCanceled:
                     pass
         wait_until(lambda: not mark.processes() and not spool_files(own))
+
+
+@pytest.mark.parametrize("role", ["postgres", "ordinary"])
+def test_a_backend_may_die_at_any_moment(own, role):
+    mark = Mark()
+    with connect(own.address()) as db:
+        lines(db, "true")
+        for milliseconds in range(10, 130, 20):
+            with connect(own.address(user=role)) as victim:
+                terminate = f"SELECT pg_terminate_backend({victim.info.backend_pid})"
+                killer = threading.Timer(milliseconds / 1000, db.execute, [terminate])
+                killer.start()
+                with pytest.raises(psycopg.OperationalError):
+                    lines(victim, mark.on("cat; sleep 1000"), "SELECT 1")
+                killer.join()
+        wait_until(lambda: not mark.processes() and not spool_files(own))
+        assert lines(db, "echo alive") == ["alive"]

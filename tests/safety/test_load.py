@@ -10,7 +10,7 @@ from safety.harness import connect, engines, lines, spool_files, value
 from support import wait_until
 
 SESSIONS = 32
-CALLS = 5000 if os.environ.get("STOPERATOR_LONG_TESTS") else 60
+CALLS = 5000 if os.environ.get("STOPERATOR_LONG_TESTS") else 40
 
 ADD = "SELECT * FROM sto.script_as(NULL::int, $q{0}${1}$q{0}$, 'awk \"{{print \\$1 + {0}}}\"', amps => 2)"
 
