@@ -12,6 +12,8 @@ from stoperator.engine.run import Run
 from stoperator.errors import Error
 
 _TICK_SECONDS = 0.1
+# libpq may have read an error while it wrote, so a COPY whose rows pause this long is ended to find out.
+_QUIET_TICKS = 10
 
 
 def json_text(record: Record) -> str:
@@ -39,10 +41,12 @@ def load(cursor: psycopg.RawCursor[Any], planned: Record, target: Record, run: R
     while is_interrupted:
         is_interrupted = False
         with cursor.copy(f"{target['copy']} STDIN {planned['copy_options']}") as copy:
+            quiet_ticks = None
             for chunk in chunks:
                 copy.write(chunk)
+                quiet_ticks = 1 if chunk else quiet_ticks and quiet_ticks + 1
                 # libpq reports an error only once the COPY ends. If this was a notice, another COPY goes on.
-                if is_interrupted := bool(server.poll(0)):
+                if is_interrupted := bool(server.poll(0)) or quiet_ticks == _QUIET_TICKS:
                     break
         loaded += cursor.rowcount
     return loaded

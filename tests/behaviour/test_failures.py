@@ -87,6 +87,12 @@ def test_a_failed_assertion_in_the_source_ends_the_run(checked):
     assert error.sqlstate == "P0004"
 
 
+def test_a_failing_load_does_not_wait_for_a_quiet_script(checked):
+    checked.execute("CREATE TEMP TABLE positive (n int CHECK (n > 0))")
+    with pytest.raises(errors.DatabaseError, match="check constraint"):
+        checked.run_into("positive", None, "yes 0 | head -n 600000; sleep 1000", amps=1)
+
+
 def test_a_script_may_stop_reading_at_any_input_size(checked):
     for source in (f"{MANY} LIMIT 2", MANY):
         assert checked.rows(source, "head -n 1", amps=1) == [(1, "x" * 100)]

@@ -42,6 +42,19 @@ time.sleep(0.3)
     )
 
 
+def test_a_child_that_is_being_spawned_does_not_double_the_memory(checked):
+    # The child waits between vfork and exec for as long as nobody opens the other end.
+    script = b"""
+import os
+held = b"x" * (40 << 20)
+os.mkfifo("slow")
+os.system("(sleep 0.3; : >slow) &")
+os.posix_spawnp("true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, "slow", os.O_RDONLY, 0)])
+"""
+    options = {"files": {"f.py": script}, "returns": "n int", "amps": 1, "memory_limit": "70MB"}
+    assert checked.rows(None, "python3 -S f.py", **options) == []
+
+
 def test_numpy_starts_under_a_modest_memory_limit(checked):
     command = "python3 -c 'import numpy as n; print(int((n.eye(200) @ n.eye(200)).sum()))'"
     assert checked.rows(None, command, returns="n int", amps=1, memory_limit="128MB") == [(200,)]
