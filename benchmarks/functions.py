@@ -22,7 +22,7 @@ PLPYTHON = f"""
         import pandas as pd
         from sklearn.linear_model import LinearRegression
         group = pd.DataFrame({{"x": x, "y": y}})
-        return round(LinearRegression().fit(group[["x"]], group.y).coef_[0], 6)
+        return float(round(LinearRegression().fit(group[["x"]], group.y).coef_[0], 6))
     $$"""
 # A fresh interpreter for each of 1,000 partitions would take a quarter of an hour.
 COLD_GROUPS = 10

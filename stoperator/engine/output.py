@@ -38,18 +38,22 @@ class Output:
             self.row_count += sum(len(lines) for _, lines in origins)
             if self._rows.size - self._cuts[-1] >= _CHUNK_BYTES:
                 self._cut()
+                self._changed.notify_all()
 
-    def finish(self) -> None:
+    def end_last_chunk(self) -> None:
         with self._changed:
             if self._rows.size > self._cuts[-1]:
                 self._cut()
+
+    def finish(self) -> None:
+        with self._changed:
             self._is_finished = True
             self._changed.notify_all()
 
     def _cut(self) -> None:
+        self._rows.flush()
         self._cuts.append(self._rows.size)
         self._origin_cuts.append(self._origins.size)
-        self._changed.notify_all()
 
     def wait(self, start: int, wanted: int, seconds: float) -> tuple[list[int], bool]:
         """Waits for `wanted` bytes past `start`. Gives the ends of the chunks there, and whether they are the last."""

@@ -169,6 +169,8 @@ class Run:
                     TimeLimitExceeded(message, hint="Raise timeout, or find the slow part in sto.instances.")
                 )
             self._write_record(is_over=False)
+        with self._failing_on_error():
+            self.output.end_last_chunk()
         self._write_record(is_over=True)
         self.output.finish()
 

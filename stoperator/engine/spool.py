@@ -12,6 +12,8 @@ from stoperator.engine.machine import size
 from stoperator.errors import SpoolFull
 
 _DISK_CHECK_BYTES = 32 << 20
+# Each system call hands the GIL to another thread, which is too dear for each small partition.
+_BUFFER_BYTES = 64 << 10
 
 
 class Span(NamedTuple):
@@ -54,25 +56,49 @@ class Spool:
         self._file = (folder / name).open("w+b", 0) if name else TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
         self._budget = budget
         self._lock = threading.Lock()
+        self._unwritten = bytearray()
+        self._window = (0, b"")
         self.size = 0
 
     def append(self, data: bytes) -> Span:
         self._budget.spend(len(data))
         with self._lock:
             span = Span(self.size, len(data))
-            rest = memoryview(data)
-            try:
-                while rest:
-                    rest = rest[self._file.write(rest) :]
-            except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    raise self._budget.exceeded("the free disk space") from None
-                raise
+            if len(self._unwritten) + len(data) >= _BUFFER_BYTES:
+                self._write(data)
+            else:
+                self._unwritten += data
             self.size += len(data)
         return span
 
+    def flush(self) -> None:
+        """For a reader in another process."""
+        with self._lock:
+            self._write(b"")
+
+    def _write(self, data: bytes) -> None:
+        try:
+            for rest in map(memoryview, (bytes(self._unwritten), data)):
+                while rest:
+                    rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise self._budget.exceeded("the free disk space") from None
+            raise
+        self._unwritten.clear()
+
     def read(self, span: Span) -> bytes:
-        return os.pread(self._file.fileno(), span.length, span.start)
+        with self._lock:
+            if (inside := span.start - (self.size - len(self._unwritten))) >= 0:
+                return bytes(self._unwritten[inside : inside + span.length])
+            if inside + span.length > 0:
+                self._write(b"")
+        if span.length >= _BUFFER_BYTES // 16:
+            return os.pread(self._file.fileno(), span.length, span.start)
+        start, window = self._window
+        if not start <= span.start <= start + len(window) - span.length:
+            start, window = self._window = span.start, os.pread(self._file.fileno(), _BUFFER_BYTES, span.start)
+        return window[span.start - start : span.start - start + span.length]
 
     def close(self) -> None:
         self._file.close()
