@@ -95,7 +95,7 @@ BEGIN
         PERFORM sto._refuse('ST105', format('environment %L already exists', environment),
             'Pass replace => true, or --replace, to resolve it anew.');
     END IF;
-    RETURN $command$python3 -Ic 'import sys; print(open(sys.prefix + "/../pins.txt", "rb").read().hex())'$command$;
+    RETURN $command$: create environment; python3 -Ic 'import sys; print(open(sys.prefix + "/../pins.txt", "rb").read().hex())'$command$;
 END $$;
 
 -- Gives the lock.

@@ -14,6 +14,7 @@ _SETTINGS = {
     "UV_NO_INSTALLER_METADATA": "1",
     "LANG": "C.UTF-8",
 }
+_PLATFORMS = "sys_platform != 'win32'"
 _QUOTED_CHARACTERS = 4000
 _OFFLINE = re.compile(r"Failed to fetch|error sending request|\b40[13]\b")
 _OFFLINE_HINT = (
@@ -23,8 +24,8 @@ _OFFLINE_HINT = (
 
 
 def resolving(environment: Environment, uv: str, python: str) -> str:
-    """Prints pins for every platform, since the machine that resolves need not be one that runs."""
-    project = f"[tool.uv]\nenvironments = [\"python_version == '{environment.python}'\"]"
+    """Prints pins for Linux and macOS alike, since the machine that resolves need not be one that runs."""
+    project = f"[tool.uv]\nenvironments = [\"python_version == '{environment.python}' and {_PLATFORMS}\"]"
     # uv keeps the hashes that it finds in its output file, and so any that the user has given.
     return (
         f"{_prologue()} echo {shlex.quote(project)} >pyproject.toml; tee pins >requirements.txt; "
@@ -37,9 +38,17 @@ def resolving(environment: Environment, uv: str, python: str) -> str:
 
 def locked(environment: Environment, printed: str) -> Environment:
     major, minor = environment.python.split(".")
-    # uv repeats on every line that the pins are for this Python alone.
-    bound = re.escape(f"python_full_version < '{major}.{int(minor) + 1}'")
-    pins = re.sub(f"{bound} and | and {bound}| ; {bound}(?! and)", "", printed)
+    # uv repeats on every line what the pins were limited to.
+    given = {f"python_full_version < '{major}.{int(minor) + 1}'", _PLATFORMS}
+
+    def shortened(marker: re.Match[str]) -> str:
+        cases = [
+            " and ".join(term for term in case.strip("()").split(" and ") if term not in given)
+            for case in marker[1].split(" or ")
+        ]
+        return f" ; {' or '.join(cases)}" if all(cases) else ""
+
+    pins = re.sub(r" ; (.*')\)?", shortened, printed)
     return replace(
         environment, pins="\n".join([f"# Python {environment.python}", *environment.options, pins])
     )
