@@ -3,7 +3,7 @@
 import re
 import signal
 
-from stoperator.engine.instance import Instance
+from stoperator.engine.instance import Origin
 from stoperator.engine.launch.launcher import Usage
 from stoperator.engine.machine import size
 from stoperator.engine.plan import Limits, Plan
@@ -28,10 +28,10 @@ _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'$", re.MUL
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def place_of(instance: Instance, plan: Plan) -> str:
-    if instance.key is None:
-        return f"AMP {instance.amp}"
-    pairs = zip(plan.keys, instance.key, strict=False)
+def place_of(origin: Origin, plan: Plan) -> str:
+    if not isinstance(origin, list):
+        return f"AMP {origin}"
+    pairs = zip(plan.keys, origin, strict=False)
     return "partition " + ", ".join(
         f"{key} = {'NULL' if value is None else _short(value)}" for key, value in pairs
     )

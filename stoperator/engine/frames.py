@@ -56,9 +56,13 @@ class _Logs(Transcript):
 
     def add(self, data: bytes) -> None:
         *whole, rest = data.split(channel.END_OF_LOG)
-        for part in whole:
-            super().add(part)
-            self.ended.append((self.take(), time.time()))
+        now = time.time()
+        for index, part in enumerate(whole):
+            if part or index == 0:
+                super().add(part)
+                self.ended.append((self.take(), now))
+            else:
+                self.ended.append(("", now))
         super().add(rest)
 
 

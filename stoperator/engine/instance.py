@@ -10,6 +10,10 @@ from typing import NamedTuple
 from stoperator.engine.spool import Span
 
 
+# A partition's key, else the AMP.
+Origin = list[str | None] | int | None
+
+
 class Piece(NamedTuple):
     span: Span
     rows: int
@@ -47,6 +51,10 @@ class Instance:
     def end_input(self) -> None:
         self.input_is_complete = True
         self.wake()
+
+    @property
+    def origin(self) -> Origin:
+        return self.key or self.amp
 
     @property
     def key_text(self) -> str | None:

@@ -64,7 +64,7 @@ class Intake:
         try:
             encoded = self._encode(rows)
         except Error as error:
-            error.message = f"{failures.place_of(instance, self._plan)}: {error.message}"
+            error.message = f"{failures.place_of(instance.origin, self._plan)}: {error.message}"
             raise
         self.row_count += count
         instance.rows_in += count

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
+from stoperator.engine.instance import Origin
 from stoperator.engine.spool import Budget, Span, Spool
 
 # SQL holds a chunk in memory a few times over while it parses it.
@@ -26,11 +27,11 @@ class Output:
         self._is_finished = False
         self.row_count = 0
 
-    def append(self, rows: bytes, origins: Sequence[tuple[str, Sequence[int]]]) -> None:
+    def append(self, rows: bytes, origins: Sequence[tuple[Origin, Sequence[int]]]) -> None:
         """`origins` gives, in turn, an instance and the line number of each row that it has here."""
         entries = [
-            [place, [lines.start, lines.stop] if isinstance(lines, range) else {"lines": lines}]
-            for place, lines in origins
+            [origin, [lines.start, lines.stop] if isinstance(lines, range) else {"lines": lines}]
+            for origin, lines in origins
         ]
         with self._changed:
             self._rows.append(rows)
@@ -64,7 +65,7 @@ class Output:
     def read(self, start: int, stop: int) -> bytes:
         return self._rows.read(Span(start, stop - start))
 
-    def trace(self, start: int, row: int) -> tuple[str, int, bytes]:
+    def trace(self, start: int, row: int) -> tuple[Origin, int, bytes]:
         """The instance, the line number and the text of a row of the chunk at `start`."""
         chunk = self._cuts.index(start)
         text = self.read(start, self._cuts[chunk + 1]).split(b"\n")[row]

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from stoperator.engine.instance import Instance
@@ -17,7 +18,13 @@ _RUN_STDERR_CHARACTERS = 4000
 
 
 def timestamp(moment: float | None = None) -> str:
-    return datetime.fromtimestamp(moment or time.time(), UTC).isoformat()
+    return _iso(moment or time.time())
+
+
+# Small groups end many at a time.
+@lru_cache(maxsize=8)
+def _iso(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat()
 
 
 def ending(error: Error) -> Record:

@@ -102,7 +102,7 @@ class Run:
 
     def blame(self, start: int, row: int, column: int, reason: str) -> None:
         """PostgreSQL has refused this value of the chunk at `start`."""
-        place, line, text = self.output.trace(start, row)
+        origin, line, text = self.output.trace(start, row)
         declared = self.plan.output[column]
         fault = OutputFault(
             BadValue,
@@ -114,7 +114,7 @@ class Run:
         )
         error = failures.of_output(fault, self.plan)
         error.detail = failures.quoted_reason(reason, self.plan)
-        self.failure = failures.explained(error, self.plan, place)
+        self.failure = failures.explained(error, self.plan, failures.place_of(origin, self.plan))
         self._write_record(is_over=True)
 
     def close(self) -> None:
@@ -140,7 +140,7 @@ class Run:
             self.recorder.add(instance, "stopped" if was_stopped else "succeeded", None)
         else:
             error = failures.explained(
-                error, self.plan, failures.place_of(instance, self.plan), instance.stderr
+                error, self.plan, failures.place_of(instance.origin, self.plan), instance.stderr
             )
             self.recorder.add(instance, "failed", error)
             if self.plan.skips_failures and failures.is_skippable(error):

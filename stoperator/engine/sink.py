@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pickle
 
-from stoperator.engine import failures
 from stoperator.engine.amp import Amp
 from stoperator.engine.instance import Instance
 from stoperator.engine.spool import Span
@@ -15,7 +14,6 @@ class Sink:
     def __init__(self, amp: Amp, instance: Instance) -> None:
         self._amp = amp
         self._instance = instance
-        self._place = failures.place_of(instance, amp.plan)
         self._held: list[Span] = []
 
     def write(self, rows: Rows) -> None:
@@ -25,12 +23,12 @@ class Sink:
         if self._amp.plan.skips_failures:
             self._held.append(self._amp.spool.append(pickle.dumps(rows)))
         else:
-            self._amp.output.append(rows.text, [(self._place, rows.lines)])
+            self._amp.output.append(rows.text, [(self._instance.origin, rows.lines)])
 
     def commit(self) -> None:
         for span in self._held:
             rows = pickle.loads(self._amp.spool.read(span))
-            self._amp.output.append(rows.text, [(self._place, rows.lines)])
+            self._amp.output.append(rows.text, [(self._instance.origin, rows.lines)])
 
     @staticmethod
     def share(counts: list[tuple[Sink, int]], rows: Rows) -> None:
@@ -48,7 +46,7 @@ class Sink:
         else:
             origins = []
             for sink, count in counts:
-                origins.append((sink._place, sink._next_rows(count)))
+                origins.append((sink._instance.origin, sink._next_rows(count)))
                 sink._instance.rows_out += count
             amp.output.append(rows.text, origins)
 

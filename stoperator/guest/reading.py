@@ -12,6 +12,8 @@ import pyarrow as pa
 from . import typed
 from .channel import read_frame
 
+_SLICES_ARE_SAFE = int(pd.__version__.partition(".")[0]) >= 3
+
 
 class _Block:
     """One frame's rows, converted once for all the small groups in it."""
@@ -58,7 +60,10 @@ class Reader:
                 break
             self._piece = next(self._pieces)
         if len(taken) == 1 and count < len(block.table) and (frame := block.frame) is not None:
-            return frame.iloc[start : start + count].reset_index(drop=True)
+            # A third of the cost of iloc and reset_index. From pandas 3, a slice is copied when it is changed.
+            group = frame[start : start + count]
+            group.index = frame.index[:count]
+            return group if _SLICES_ARE_SAFE else group.copy()
         table = pa.concat_tables(block.table.slice(start, count) for block, start, count in taken)
         return typed.to_pandas(table, self._columns)[0]
 

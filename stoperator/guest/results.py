@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,8 @@ Result = pd.DataFrame | Row
 
 def result_of(returned: Any, names: Sequence[str] | None, is_columnwise: bool) -> Result | None:
     """`names` are the declared ones, if any. With `is_columnwise`, a flat result is a column and not a row."""
+    if isinstance(returned, dict):
+        return Row(tuple(returned), list(returned.values())) if returned else None
     if isinstance(returned, np.ndarray) and returned.ndim in (1, 2):
         returned = pd.DataFrame(returned) if returned.ndim == 2 else pd.Series(returned)
     if isinstance(returned, pd.Series):
@@ -39,8 +41,6 @@ def result_of(returned: Any, names: Sequence[str] | None, is_columnwise: bool) -
         # A copy either way, since the function may change this frame at its next call.
         is_data = labels and (names is None or len(names) == len(labels) + returned.shape[1])
         return returned.reset_index(labels) if is_data else returned.copy()
-    if isinstance(returned, Mapping):
-        return Row(tuple(returned), list(returned.values())) if returned else None
     if returned is None:
         return None
     raise Refusal(

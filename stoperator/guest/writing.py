@@ -38,7 +38,9 @@ class Writer:
     def add(self, result: results.Result | None) -> None:
         if result is not None:
             self._match(results.names_of(result))
-            self._flush_when_due()
+            # Before adding, so that an instance's last result and its outcome share a piece.
+            if self._pieces and not self._pieces[-1].outcome:
+                self._flush_when_due()
             self._pieces.append(_Piece(result, 1 if isinstance(result, results.Row) else len(result)))
             self._rows += self._pieces[-1].rows
 
