@@ -161,7 +161,9 @@ class Images:
             pool().close()
             record.image = None
             for derived in self._api.images(REPOSITORY, filters=dict(self._ours)):
-                self._remove(derived["RepoTags"][0], derived["Id"])
+                for name in derived["RepoTags"]:
+                    if name.startswith(f"{REPOSITORY}:"):
+                        self._remove(name, derived["Id"])
             # The latest first, since it may be built on an earlier one.
             for reference, image_id in reversed(list(record.made.items())):
                 if self._remove(reference, image_id):
