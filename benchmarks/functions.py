@@ -13,7 +13,9 @@ from benchmarks.bench import Bench, Runners
 from stoperator import DataFrame, create_context
 from stoperator.engine.machine import cores
 
-GROUPS = "SELECT n % {groups} AS store, sin(n) AS x, n % {groups} * sin(n) + cos(n) AS y FROM generate_series(1, {rows}) AS n"
+GROUPS = """
+    SELECT n % {groups} AS store, sin(n) AS x, n % {groups} * sin(n) + cos(n) AS y
+    FROM generate_series(1, {rows}) AS n"""
 FITTED = "store int, slope float8"
 PLPYTHON = f"""
     CREATE FUNCTION fit(x float8[], y float8[]) RETURNS float8 LANGUAGE plpython3u AS $$

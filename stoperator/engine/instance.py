@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from stoperator.engine.spool import Span
 
-
 # A partition's key, else the AMP.
 Origin = list[str | None] | int | None
 

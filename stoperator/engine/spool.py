@@ -78,7 +78,7 @@ class Spool:
 
     def _write(self, data: bytes) -> None:
         try:
-            for rest in map(memoryview, (bytes(self._unwritten), data)):
+            for rest in (memoryview(bytes(self._unwritten)), memoryview(data)):
                 while rest:
                     rest = rest[self._file.write(rest) :]
         except OSError as error:

@@ -219,7 +219,7 @@ class Server:
 
     def fresh_main(self) -> "dict[str, Any]":
         main = type(sys)("__main__")
-        loader = type(self._own_module.__loader__)("__main__", self._path)  # type: ignore[misc, call-arg]
+        loader = type(self._own_module.__loader__)("__main__", self._path)  # type: ignore[call-arg]
         vars(main).update(
             __file__=self._path, __cached__=None, __loader__=loader, __builtins__=sys.modules["builtins"]
         )

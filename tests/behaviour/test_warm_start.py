@@ -41,7 +41,7 @@ print(signal.pthread_sigmask(signal.SIG_BLOCK, []), signal.set_wakeup_fd(-1))"""
     "atexit_pickles": """import atexit, pickle
 class Model: pass
 atexit.register(lambda: print(len(pickle.dumps(Model()))))""",
-    "thread_outlives_main": "import threading, time\nthreading.Thread(target=lambda: time.sleep(0.1) or print('late')).start()",
+    "thread_outlives_main": "import threading\nthreading.Timer(0.1, print, ['late']).start()",
     "unclosed_file": "out = open(os.dup(1), 'w')\nout.write('buffered\\n')",
     "finalizer": "class A:\n    def __del__(self): print('gone')\na = A()",
     "logging": "import logging\nlogging.warning('careful')",
@@ -114,7 +114,7 @@ def test_warm_does_what_cold_does(operator, name):
 def test_flags_and_variables_hold_and_other_commands_start_cold(operator, command, start):
     seeded = "hash('a') if 'PYTHONHASHSEED' in os.environ else 0"
     files = {
-        "s.py": f"{PREFIX}print(sys.flags, sys.warnoptions, sys.argv, os.environ.get('X'), sys.stdout.write_through, {seeded})"
+        "s.py": f"{PREFIX}print(sys.flags, sys.warnoptions, sys.argv, os.getenv('X'), sys.stdout.write_through, {seeded})"
     }
     *cold, _ = observe(operator, command, files, start="cold")
     assert observe(operator, command, files) == (*cold, {start})
@@ -142,7 +142,7 @@ def test_instances_draw_different_random_numbers(operator):
 @pytest.mark.parametrize("start", ["auto", "reuse"])
 def test_an_instance_finds_nothing_of_the_last(operator, start):
     script = f"""{PREFIX}
-print(sorted(os.listdir()), os.listdir('/dev/shm'), os.path.exists('/tmp/left'), 'seen' in globals(), os.environ.get('SEEN'))
+print(sorted(os.listdir()), os.listdir('/dev/shm'), os.path.exists('/tmp/left'), 'seen' in globals(), os.getenv('SEEN'))
 seen = os.environ['SEEN'] = 'yes'
 for path in 'left', '/tmp/left', '/dev/shm/left': open(path, 'w').close()
 os.makedirs('deep/er')
