@@ -72,9 +72,9 @@ def test_a_script_may_write_over_its_own_view_of_a_file(operator):
     assert lines(operator, "cat who") == ["installed"]
 
 
-def test_three_names_start_our_python(operator):
+def test_three_names_start_our_python(operator, is_in_docker):
     command = "for name in python python3 tdpython3; do $name -c 'import sys; print(sys.prefix)'; done"
-    assert lines(operator, command) == [sys.prefix] * 3
+    assert lines(operator, command) == ["/opt/python" if is_in_docker else sys.prefix] * 3
 
 
 def test_the_variables(operator):
