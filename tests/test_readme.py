@@ -13,7 +13,10 @@ def blocks(page, language):
 
 
 def test_the_readmes_examples_run(cli, database_url):
-    environment = {"STOPERATOR_URL": database_url, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    environment = {
+        "STOPERATOR_URL": database_url,
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
     [sql], [python], [_, shell] = (blocks("README.md", language) for language in ("sql", "python", "sh"))
     assert cli("psql", "-XqAt", "-v", "ON_ERROR_STOP=1", input=sql).stdout.split() == ["0|0", "1|1", "2|2"]
     printed = run(sys.executable, "-c", python, env=environment)
@@ -30,6 +33,8 @@ def test_the_functions_pages_example_runs(database_url):
 def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for target, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
-            headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
+            headings = re.findall(
+                r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE
+            )
             anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
             assert not anchor or anchor in anchors, (page.name, target, anchor)

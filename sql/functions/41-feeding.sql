@@ -31,9 +31,15 @@ SET DateStyle = 'ISO' SET IntervalStyle = 'postgres' SET extra_float_digits = 1 
 DECLARE
     stage text := sto._stage(ticket, types, depth);
     fields text := (SELECT string_agg('f' || n, ', ') FROM generate_series(1, cardinality(types)) AS n);
+    needs_sort boolean := false;
 BEGIN
+    -- Rows of much the same width stay in order, and finding that out costs far less than a sort.
+    IF is_ordered THEN
+        EXECUTE format('SELECT EXISTS (SELECT FROM (SELECT place, row_number() OVER () AS n FROM %s) AS rows WHERE place <> n)', stage)
+        INTO needs_sort;
+    END IF;
     EXECUTE format('COPY %s TO PROGRAM %L %s',
-        format(CASE WHEN is_ordered THEN '(SELECT %2$s FROM %1$s ORDER BY place)' ELSE '%s (%s)' END, stage, fields),
+        format(CASE WHEN needs_sort THEN '(SELECT %2$s FROM %1$s ORDER BY place)' ELSE '%s (%s)' END, stage, fields),
         sto._relay(ticket, run, 'feed'), sto._copy_options(null_text));
     -- TRUNCATE makes new files that stay until commit, which is too dear for many small calls.
     EXECUTE CASE WHEN pg_table_size(stage) > 262144 THEN 'TRUNCATE ' ELSE 'DELETE FROM ' END || stage;

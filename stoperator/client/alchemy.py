@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -15,6 +16,7 @@ from stoperator.client.errors import WrongValue
 from stoperator.client.statements import Statements
 from stoperator.errors import from_psycopg
 from stoperator.placement.call import Connection
+from stoperator.placement.copy_out import recover
 
 
 class _LiteralCompiler(PGCompiler):
@@ -92,12 +94,14 @@ def session_engine(session: Connection) -> sqlalchemy.Engine:
         pool_reset_on_return=None,
         isolation_level="AUTOCOMMIT",
     )
-    sqlalchemy.event.listen(engine, "handle_error", _keep_session_and_translate)
+    sqlalchemy.event.listen(engine, "handle_error", partial(_keep_session_and_translate, session))
     return engine
 
 
-def _keep_session_and_translate(failure: ExceptionContext) -> None:
-    # SQLAlchemy would close the connection on Ctrl-C, and the results with it. psycopg cancels cleanly.
+def _keep_session_and_translate(session: Connection, failure: ExceptionContext) -> None:
+    # SQLAlchemy would close the connection on Ctrl-C, and the results with it.
     failure.is_disconnect = False
+    if isinstance(failure.original_exception, KeyboardInterrupt):
+        recover(session)
     if isinstance(failure.original_exception, psycopg.Error):
         raise from_psycopg(failure.original_exception)

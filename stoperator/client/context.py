@@ -21,6 +21,7 @@ from stoperator.client.temporaries import Temporaries
 from stoperator.errors import Error, PermissionDenied, SetupError, translated_errors
 from stoperator.placement.call import Connection
 from stoperator.placement.choose import placement_named
+from stoperator.placement.copy_out import recover
 
 # The Teradata errors that `ignore_errors` usually lists: no such table, and table exists.
 _TERADATA_SQLSTATES = {3807: "42P01", 3803: "42P07"}
@@ -95,8 +96,12 @@ class Context(sqlalchemy.Engine):
                 "the context is closed, and its temporary results are gone",
                 hint="Open another with create_context(), and make the DataFrame again.",
             )
-        with translated_errors():
-            yield self._session
+        try:
+            with translated_errors():
+                yield self._session
+        except KeyboardInterrupt:
+            recover(self._session)
+            raise
 
     @property
     def connection(self) -> SessionConnection:

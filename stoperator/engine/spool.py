@@ -97,7 +97,10 @@ class Spool:
             return os.pread(self._file.fileno(), span.length, span.start)
         start, window = self._window
         if not start <= span.start <= start + len(window) - span.length:
-            start, window = self._window = span.start, os.pread(self._file.fileno(), _BUFFER_BYTES, span.start)
+            start, window = self._window = (
+                span.start,
+                os.pread(self._file.fileno(), _BUFFER_BYTES, span.start),
+            )
         return window[span.start - start : span.start - start + span.length]
 
     def close(self) -> None:

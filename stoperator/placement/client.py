@@ -78,6 +78,8 @@ class ClientPlacement:
             plan = replace(plan, folders=[*plan.folders, *((folder, folder) for folder in call.folders)])
             journal.run_id = plan.run_id
             run = Run(plan, folder, journal)
+            # Only the server reads it by name. Without one, no rows stay behind if we are killed.
+            (folder / "output").unlink()
             run.start(lines, folder / "cache", lambda: self._choose_launcher(plan))
             # The connection is busy until the last line has been read, even if the run has failed already.
             for _ in lines:

@@ -8,7 +8,6 @@ from contextlib import closing, suppress
 
 import psycopg
 from psycopg import pq, sql
-from psycopg.pq.abc import PGconn
 
 from stoperator.errors import translated_errors
 from stoperator.placement.call import Connection
@@ -38,9 +37,7 @@ def copy_rows(
             with connection.cursor() as cursor, cursor.copy(text):
                 yield from _receive(connection, block_bytes)
         finally:
-            # psycopg cancels for us, except on Ctrl-C before the first row.
-            if connection.pgconn.transaction_status == pq.TransactionStatus.ACTIVE:
-                _abandon(connection)
+            recover(connection)
 
 
 def _receive(connection: Connection, block_bytes: int) -> Iterator[Rows]:
@@ -63,21 +60,24 @@ def _receive(connection: Connection, block_bytes: int) -> Iterator[Rows]:
             block, sizes = bytearray(), []
         socket.poll()
         pgconn.consume_input()
-    for result in _results(pgconn):
+    for result in list(iter(pgconn.get_result, None)):
         if result.status != pq.ExecStatus.COMMAND_OK:
             raise psycopg.errors.error_from_result(result, connection.info.encoding)
     if block:
         yield block, sizes
 
 
-def _abandon(connection: Connection) -> None:
+def recover(connection: Connection) -> None:
+    """Cancels and drains a statement still in progress. psycopg does so only if Ctrl-C comes while it waits."""
+    pgconn = connection.pgconn
+    if pgconn.transaction_status != pq.TransactionStatus.ACTIVE:
+        return
     # A failure here would hide the error that brought us here.
     with suppress(psycopg.Error):
         connection.cancel_safe()
-        while connection.pgconn.get_copy_data(0)[0] > 0:
-            pass
-    _results(connection.pgconn)
-
-
-def _results(pgconn: PGconn) -> list[pq.abc.PGresult]:
-    return list(iter(pgconn.get_result, None))
+    with suppress(psycopg.Error):
+        for result in iter(pgconn.get_result, None):
+            if result.status == pq.ExecStatus.COPY_IN:
+                pgconn.put_copy_end(b"cancelled")
+            while result.status == pq.ExecStatus.COPY_OUT and pgconn.get_copy_data(0)[0] > 0:
+                pass

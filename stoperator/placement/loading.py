@@ -2,18 +2,18 @@
 
 import json
 import select
-from collections.abc import Iterator
+import time
 from typing import Any
 
 import psycopg
 
 from stoperator.engine.records import Record
 from stoperator.engine.run import Run
-from stoperator.errors import Error
+from stoperator.errors import Cancelled, Error
 
 _TICK_SECONDS = 0.1
-# libpq may have read an error while it wrote, so a COPY whose rows pause this long is ended to find out.
-_QUIET_TICKS = 10
+# A COPY holds back cancels and errors while it waits for rows, so it is ended when they pause this long.
+_QUIET_SECONDS = 1
 
 
 def json_text(record: Record) -> str:
@@ -26,42 +26,58 @@ def load(cursor: psycopg.RawCursor[Any], planned: Record, target: Record, run: R
         raise run.failure
     if target["create"]:
         cursor.execute(target["create"])
-    chunks = _chunks(run)
+    chunks = _Chunks(cursor, run)
+    loaded = 0
     if not target["takes_copy"]:
         [(rows,)] = cursor.execute(
             "SELECT sto._parse_query($1, 'SELECT sto._chunk_text($1)')", [json_text(planned)]
         )
-        return sum(
-            cursor.execute(f"{target['insert']} {rows}", [chunk]).rowcount for chunk in chunks if chunk
-        )
-    loaded = 0
-    is_interrupted = True
+        while chunks.await_more():
+            loaded += cursor.execute(f"{target['insert']} {rows}", [chunks.take()]).rowcount
+        return loaded
     server = select.poll()
     server.register(cursor.connection.pgconn.socket, select.POLLIN)
-    while is_interrupted:
-        is_interrupted = False
+    while chunks.await_more():
         with cursor.copy(f"{target['copy']} STDIN {planned['copy_options']}") as copy:
-            quiet_ticks = None
-            for chunk in chunks:
-                copy.write(chunk)
-                quiet_ticks = 1 if chunk else quiet_ticks and quiet_ticks + 1
-                # libpq reports an error only once the COPY ends. If this was a notice, another COPY goes on.
-                if is_interrupted := bool(server.poll(0)) or quiet_ticks == _QUIET_TICKS:
-                    break
+            # libpq reports an error only once the COPY ends. If the server sent a notice, another COPY goes on.
+            copy.write(chunks.take())
+            while not server.poll(0) and chunks.come_within(_QUIET_SECONDS):
+                copy.write(chunks.take())
         loaded += cursor.rowcount
     return loaded
 
 
-def _chunks(run: Run) -> Iterator[bytes]:
-    """Empty ones mark the time while there is no output."""
-    start, done = 0, False
-    while not done:
-        cuts, done = run.output.wait(start, 1, _TICK_SECONDS)
-        for stop in cuts or [start]:
-            if run.failure:
-                raise run.failure
-            yield run.output.read(start, stop)
-            start = stop
+class _Chunks:
+    def __init__(self, cursor: psycopg.RawCursor[Any], run: Run) -> None:
+        self._cursor = cursor
+        self._run = run
+        self._start = 0
+        self._cuts: list[int] = []
+        self._is_done = False
+        [(seconds,)] = cursor.execute(
+            "SELECT extract(epoch FROM current_setting('statement_timeout')::interval)"
+        )
+        self._deadline = time.monotonic() + float(seconds or "inf")
+
+    def come_within(self, seconds: float) -> bool:
+        self._cuts, self._is_done = self._run.output.wait(self._start, 1, seconds)
+        if self._run.failure:
+            raise self._run.failure
+        return bool(self._cuts)
+
+    def await_more(self) -> bool:
+        """False after the last. It waits inside statements, since only there does PostgreSQL heed a cancel."""
+        is_ready = self.come_within(_TICK_SECONDS)
+        while time.monotonic() < self._deadline:
+            if is_ready or self._is_done:
+                return is_ready
+            self._cursor.execute("SELECT pg_sleep($1)", [_TICK_SECONDS])
+            is_ready = self.come_within(0)
+        raise Cancelled("canceling the run due to statement timeout")
+
+    def take(self) -> bytes:
+        start, self._start = self._start, self._cuts[0]
+        return self._run.output.read(start, self._start)
 
 
 def blame_bad_value(cursor: psycopg.RawCursor[Any], planned: Record, run: Run, error: Error) -> bool:

@@ -1,12 +1,13 @@
 """Managed PostgreSQL: no superuser, no CREATEROLE, and no engine on the server."""
 
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict
-from support import STOPERATOR, run, unique
+from support import STOPERATOR, run, unique, wait_until
 
 import stoperator
 from stoperator import DataFrame, Script, errors
@@ -105,3 +106,14 @@ def test_the_command_line_grants_them_too(cli, tmp_path):
     assert cli(*call, f"echo $TOKEN > {tmp_path}/out", env={"TOKEN": "t"}).returncode == 0
     assert (tmp_path / "out").read_text() == "t\n"
     assert "TOKEN is not set" in cli(*call, "true").stderr
+
+
+def test_another_session_can_cancel_a_quiet_script(db, database_url):
+    with stoperator.create_context(database_url, placement="client"), ThreadPoolExecutor() as threads:
+        [(backend,)] = stoperator.execute_sql("SELECT pg_backend_pid()")
+        call = threads.submit(Script(script_command="sleep 100", returns="n int", amps=1).execute_script)
+        cancel = (
+            "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE pid = %s AND query LIKE '%%pg_sleep%%'"
+        )
+        wait_until(lambda: db.execute(cancel, [backend]) and call.done())
+        assert isinstance(call.exception(), errors.Cancelled)

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import sqlalchemy
 from psycopg.conninfo import conninfo_to_dict
+from support import wait_until
 
 import stoperator
 from stoperator import (
@@ -185,3 +186,15 @@ def test_ctrl_c_leaves_the_context_usable(context, ctrl_c_when, sleep):
         sleep()
     assert earlier.shape == (1, 1)
     assert context.execute("SELECT to_regclass('slept')").scalar() is None
+
+
+@pytest.mark.parametrize(
+    "sent", ["SELECT pg_sleep(60)", "COPY (SELECT pg_sleep(60)) TO STDOUT", "COPY t FROM STDIN"]
+)
+def test_ctrl_c_just_after_a_statement_is_sent(context, db, sent):
+    execute_sql("CREATE TABLE t (n int)")
+    with pytest.raises(KeyboardInterrupt), context.session() as session:
+        session.pgconn.send_query(sent.encode())
+        wait_until(lambda: db.execute("SELECT FROM pg_stat_activity WHERE query = %s", [sent]).rowcount)
+        raise KeyboardInterrupt
+    assert execute_sql("SELECT 1").fetchone() == (1,)

@@ -202,7 +202,7 @@ def calls(own, tmp_path):
 
 ON_THE_SERVER = [*product(["superuser", "ordinary"], PHASES), ("plain", "export"), ("plain", "load")]
 IN_THE_CLIENT = [("client", "export"), ("client", "load")]
-# PostgreSQL holds a cancel back while it waits for a client's COPY data, as it does in a quiet client load.
+# A quiet client load is many short statements, and one cancel may fall between two.
 CANCELLABLE = [*ON_THE_SERVER, ("client", "export"), ("client", "stuck load")]
 
 
@@ -222,7 +222,7 @@ def test_pg_cancel_backend(calls):
 
 
 def test_statement_timeout(calls):
-    calls.start(CANCELLABLE, options="-c statement_timeout=2s")
+    calls.start([*CANCELLABLE, ("client", "load")], options="-c statement_timeout=2s")
     calls.fail_with("57014")
     calls.lose_their_processes()
     calls.lose_their_files()
