@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/stoperator demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

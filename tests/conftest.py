@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from support import STOPERATOR, build_image, require, run, unique
 
 from stoperator import resources
 from stoperator.admin.embedded import EmbeddedServer
+
+# A background job ignores Ctrl-C, and so would every program that the tests start and then interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -152,9 +152,11 @@ class _Process:
         self._received += data
         while len(self._received) >= channel.LENGTHS.size:
             size = channel.LENGTHS.size + sum(channel.LENGTHS.unpack_from(self._received))
-            # A function cannot return more than it can hold, so this is no real frame.
-            if size > self._amp.plan.limits.memory:
-                raise errors.ScriptFailed("the command does not speak the frames protocol")
+            if size > self._amp.plan.limits.line + 2 * channel.LARGEST_PAYLOAD:
+                raise errors.LimitExceeded(
+                    "a row of the result is over the line limit",
+                    hint="Return smaller values, or raise it: sto.set_limit('line', ...).",
+                )
             if len(self._received) < size:
                 return
             received = channel.read_frame(io.BytesIO(self._received[:size]))

@@ -14,6 +14,8 @@ from typing import Any, BinaryIO
 END_OF_LOG = b"\0stoperator\0"
 
 LENGTHS = struct.Struct("<QQ")
+# The guest cuts a larger frame in two, unless it has one row. The engine holds a frame in memory.
+LARGEST_PAYLOAD = 16 << 20
 
 
 def take_over() -> tuple[BinaryIO, BinaryIO]:

@@ -6,12 +6,12 @@ import time
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 
 from . import csv_copy, results, typed
-from .channel import Refusal, frame
+from .channel import LARGEST_PAYLOAD, Refusal, frame
 from .from_pandas import from_pandas
 
 _FRAME_ROWS = 20_000
@@ -68,11 +68,18 @@ class Writer:
                     raise SystemExit(0) from None
         self._due = time.monotonic() + _PATIENCE_SECONDS
 
+    def _frames(self, pieces: list[_Piece]) -> list[bytes]:
+        filled = (piece.result for piece in pieces if piece.result is not None)
+        payload = [self._csv(list(alike)) for _, alike in groupby(filled, results.shape_of)]
+        count = -(-sum(map(len, payload)) // LARGEST_PAYLOAD)
+        if count <= 1 or sum(piece.rows for piece in pieces) == 1:
+            return [frame([[piece.rows, piece.outcome] for piece in pieces], *payload)]
+        del payload
+        return [made for part in _parts(pieces, 2 * count) for made in self._frames(part)]
+
     def _send(self, pieces: list[_Piece]) -> None:
         if pieces:
-            filled = (piece.result for piece in pieces if piece.result is not None)
-            payload = [self._csv(list(alike)) for _, alike in groupby(filled, results.shape_of)]
-            self._stream.write(frame([[piece.rows, piece.outcome] for piece in pieces], *payload))
+            self._stream.writelines(self._frames(pieces))
             self._stream.flush()
 
     def _csv(self, alike: list[results.Result]) -> memoryview:
@@ -84,3 +91,17 @@ class Writer:
             raise Refusal(
                 "BadValue", f"the result cannot be written: {error}", "Convert it to plain types."
             ) from None
+
+
+def _parts(pieces: list[_Piece], count: int) -> list[list[_Piece]]:
+    """About `count` parts: of the pieces, or of the rows of a single one."""
+    if len(pieces) > 1:
+        step = -(-len(pieces) // count)
+        return [pieces[start : start + step] for start in range(0, len(pieces), step)]
+    [whole] = pieces
+    assert whole.result is not None
+    step = -(-whole.rows // count)
+    slices = [whole.result[start : start + step] for start in range(0, whole.rows, step)]
+    parts = [_Piece(cast(results.Result, rows), len(rows)) for rows in slices]
+    parts[-1].outcome = whole.outcome
+    return [[part] for part in parts]

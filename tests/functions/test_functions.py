@@ -113,6 +113,22 @@ def test_batches_have_the_asked_size_and_cover_all_rows(context):
     assert sum(total for _, total in rows(sizes)) == 5000050000
 
 
+def test_a_large_result_travels_in_several_frames(context):
+    def expand(group):
+        return pd.DataFrame({"n": range(400), "body": f"{group.k[0]}" * 100_000})
+
+    execute_sql("SELECT sto.set_limit('line', '200kB')")
+    result = (
+        DataFrame.from_query("SELECT generate_series(1, 2) AS k")
+        .groupby("k")
+        .apply(expand, "n int, body text", amps=1)
+    )
+    stored = execute_sql(
+        f"SELECT n, left(body, 1), length(body) FROM ({result.show_query()}) AS r"
+    ).fetchall()
+    assert stored == [(n, k, 100_000) for k in "12" for n in range(400)]
+
+
 def test_printing_goes_to_each_groups_log(context, sales):
     def chatter(group):
         print("store", group.store[0])
