@@ -1,10 +1,7 @@
 """Each limit holds, and its error names it. `checked` also asserts that it fails that run alone."""
 
-import shutil
-
 import pytest
 from safety.harness import EVERY_LAUNCHER, HOLD_40MB, limits
-from support import require
 
 from stoperator import errors
 
@@ -58,15 +55,6 @@ os.posix_spawnp("true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, "sl
 def test_numpy_starts_under_a_modest_memory_limit(checked):
     command = "python3 -c 'import numpy as n; print(int((n.eye(200) @ n.eye(200)).sum()))'"
     assert checked.rows(None, command, returns="n int", amps=1, memory_limit="128MB") == [(200,)]
-
-
-def test_java_starts_under_a_modest_memory_limit(checked, is_in_docker):
-    if is_in_docker:
-        pytest.skip("the image has no Java")
-    require(shutil.which("java", path="/usr/bin"), "needs Java")
-    assert checked.rows(None, "java -version && echo 1", returns="n int", amps=1, memory_limit="128MB") == [
-        (1,)
-    ]
 
 
 def test_processes(checked):

@@ -154,7 +154,7 @@ if input() == '2': os.remove('s.py')
 
 def test_an_unconfined_interpreter_empties_only_its_own_folder(operator, database_url, tmp_path):
     connect = partial(psycopg.connect, database_url, autocommit=True)
-    operator.placement = ClientPlacement(connect, lambda plan: PlainLauncher("asked for"))
+    operator.placement = ClientPlacement(connect, lambda plan: PlainLauncher("asked for", None))
     (tmp_path / "kept").touch()
     script = f"{PREFIX}print(sorted(os.listdir()))\nos.symlink({str(tmp_path)!r}, 'link')"
     lines, _, starts = observe(operator, "python3 s.py", {"s.py": script})

@@ -1,6 +1,10 @@
+from importlib import import_module
+from importlib.util import find_spec
+
 import pytest
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, postgresql
+from support import require
 
 import stoperator as sto
 from stoperator.client.declarations import returns_text
@@ -65,8 +69,9 @@ def test_every_type_of_ours_exists(db):
 
 
 def test_teradatasqlalchemy_types():
-    # Its licence keeps it out of our dependencies.
-    theirs = pytest.importorskip("teradatasqlalchemy")
+    # Its licence keeps it out of our dependencies, so only CI installs it.
+    require(find_spec("teradatasqlalchemy"), "needs teradatasqlalchemy")
+    theirs = import_module("teradatasqlalchemy")
     arguments = {
         "DECIMAL": (9, 2),
         "VARCHAR": (7, "UNICODE"),

@@ -13,7 +13,7 @@ import psycopg
 import pytest
 from psycopg.errors import InsufficientPrivilege
 from safety.harness import HOLD_40MB, Mark, bubblewrap_at, limits, lines, spool_files, value
-from support import unique, wait_until
+from support import require, unique, wait_until
 
 
 @pytest.fixture
@@ -264,3 +264,8 @@ def test_a_secret_is_in_no_view_log_or_error(db, user, authorize, server):
     ]
     said += [path.read_text(errors="replace") for path in files if path.is_file()]
     assert not [text for text in said if word in text or word.encode().hex() in text]
+
+
+def test_java_starts_under_a_modest_memory_limit(db):
+    require(shutil.which("java", path="/usr/bin"), "needs Java")
+    assert lines(db, "java -version && echo started", memory_limit="128MB") == ["started"]

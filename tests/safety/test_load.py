@@ -50,7 +50,6 @@ def test_calls_in_one_transaction_hold_nothing_more_and_more(request, server, ca
     def held():
         wait_until(lambda: not spool_files(server))
         backend, engine = psutil.Process(connection.info.backend_pid), engines(server)[1]
-        wait_until(lambda: not engine.children())
         return {
             "locks": value(connection, "SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()"),
             "cursors": value(connection, "SELECT count(*) FROM pg_cursors"),
@@ -59,6 +58,7 @@ def test_calls_in_one_transaction_hold_nothing_more_and_more(request, server, ca
             ),
             "backend descriptors": backend.num_fds(),
             "engine descriptors": engine.num_fds(),
+            "engine children": len(engine.children()),
             "engine threads": engine.num_threads(),
         }
 
