@@ -10,7 +10,7 @@ CREATE OR REPLACE FUNCTION sto._teradata_date(value date) RETURNS text
 LANGUAGE sql STABLE
 RETURN CASE WHEN isfinite(value) THEN to_char(value::timestamp, 'YY/MM/DD') ELSE value::text END;
 
-CREATE OR REPLACE FUNCTION sto._teradata_float(value float8) RETURNS text
+CREATE OR REPLACE FUNCTION sto._teradata_extreme_float(value float8) RETURNS text
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     written text := to_char(value, '9.99999999999999EEEE');
@@ -19,6 +19,13 @@ BEGIN
     RETURN CASE WHEN exponent = '' THEN value::text ELSE
         ltrim(split_part(written, 'e', 1)) || 'E' || translate(left(exponent, 1), '+', ' ') || lpad(substr(exponent, 2), 3, '0') END;
 END $$;
+
+-- PostgreSQL inlines this one, which serves every value whose exponent has two digits.
+CREATE OR REPLACE FUNCTION sto._teradata_float(value float8) RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE WHEN abs(value) BETWEEN 1e-90::float8 AND 1e90::float8 OR value = 0
+    THEN replace(replace(ltrim(to_char(value, '9.99999999999999EEEE')), 'e+', 'E 0'), 'e-', 'E-0')
+    ELSE sto._teradata_extreme_float(value) END;
 
 -- These types leave as they are. None can run a user's code, so a definer may read them.
 CREATE OR REPLACE FUNCTION sto._plain_types() RETURNS text[]

@@ -40,10 +40,13 @@ def ask(engine: str, action: str, folder: str) -> bytes | None:
 
 def start_engine(python: str, engine: str) -> None:
     """Returns once an engine listens, or has failed to start."""
+    import os
     import subprocess
 
     starter = [python, "-P", "-m", "stoperator.placement.server.resident", engine]
-    subprocess.run(starter, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=False)
+    # One heap. With one for each thread and another for Arrow, each keeps the most that it ever held.
+    variables = os.environ | {"MALLOC_ARENA_MAX": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+    subprocess.run(starter, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, env=variables, check=False)
 
 
 def main(action: str, folder: str, python: str) -> int:
