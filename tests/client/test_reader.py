@@ -227,8 +227,10 @@ def test_gzip_and_pipes(read, tmp_path):
 
 def test_ctrl_c_inside_duckdb_stays_a_keyboard_interrupt(tmp_path):
     with pytest.raises(KeyboardInterrupt), connect(str(tmp_path)) as database:
+        # This query is one long task, and DuckDB heeds Ctrl-C late if another thread takes it.
+        database.execute("SET threads = 1")
         threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
-        database.execute("SELECT max(hash(n)) FROM range(10000000000) AS r(n)").fetchall()
+        database.execute("SELECT max(hash(n)) FROM range(3000000000) AS r(n)").fetchall()
 
 
 def test_no_copy_is_left_behind(read, tmp_path, monkeypatch):

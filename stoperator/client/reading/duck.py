@@ -35,9 +35,6 @@ def connect(scratch: str) -> Iterator[duckdb.DuckDBPyConnection]:
             if str(error) == "Query interrupted":
                 raise KeyboardInterrupt from None
             raise
-        finally:
-            # Its threads go on with an abandoned query, and closing would wait for them.
-            database.interrupt()
 
 
 def copy_text(head: Iterable[str], rest: TextIO, path: Path) -> int:
