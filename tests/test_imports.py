@@ -4,7 +4,7 @@ import pytest
 from support import ROOT
 
 # Each may import those after it.
-LAYERS = ["cli", "client", "teradata", "admin", "placement", "engine", "errors", "resources"]
+LAYERS = ["cli", "client", "teradata", "admin", "placement", "engine", "errors", "harmless", "resources"]
 
 
 def imported_parts(path):
@@ -16,7 +16,7 @@ def imported_parts(path):
         yield from (name.split(".")[1] for name in names if name.startswith("stoperator."))
 
 
-@pytest.mark.parametrize("layer", [*LAYERS[:-2], "guest"])
+@pytest.mark.parametrize("layer", [*LAYERS[:-3], "guest"])
 def test_imports_go_downwards(layer):
     allowed = set() if layer == "guest" else {*LAYERS[LAYERS.index(layer) :], "guest"}
     paths = list((ROOT / "stoperator" / layer).rglob("*.py"))

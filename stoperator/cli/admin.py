@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from stoperator.cli.harmless import harmless
 from stoperator.cli.options import Url
+from stoperator.harmless import harmless
 
 server = typer.Typer(help="Manage the embedded PostgreSQL server.", no_args_is_help=True)
 

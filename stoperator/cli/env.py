@@ -7,8 +7,8 @@ import typer
 
 from stoperator.cli.call_options import option
 from stoperator.cli.formats import Format, FormatOption
-from stoperator.cli.harmless import harmless
 from stoperator.cli.options import Url
+from stoperator.harmless import harmless
 
 env = typer.Typer(
     help="Create, list or remove the Python environments that scripts run in.", no_args_is_help=True

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from stoperator.cli.formats import Format, FormatOption
-from stoperator.cli.harmless import harmless
 from stoperator.cli.local_files import read_local
 from stoperator.cli.options import Url
 from stoperator.errors import UndefinedFile
+from stoperator.harmless import harmless
 
 files = typer.Typer(help="List, install, replace, remove or show installed files. Alone, it lists.")
 

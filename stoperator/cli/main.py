@@ -5,8 +5,8 @@ import sys
 import typer
 
 from stoperator.cli import admin, demo, env, files, run, runs, sandbox, sql, test
-from stoperator.cli.harmless import harmless
 from stoperator.errors import Error
+from stoperator.harmless import harmless
 
 app = typer.Typer(
     help="Teradata's SCRIPT table operator, on PostgreSQL.",

@@ -10,8 +10,8 @@ import psycopg
 from rich.cells import cell_len
 
 from stoperator.cli.formats import Format
-from stoperator.cli.harmless import harmless
 from stoperator.client.settings import EXACT_TEXT, settings
+from stoperator.harmless import harmless
 from stoperator.placement.call import Connection
 from stoperator.placement.copy_out import copy_out
 

@@ -3,10 +3,10 @@
 from psycopg import sql
 
 from stoperator.cli.formats import Format
-from stoperator.cli.harmless import harmless
 from stoperator.cli.output import print_rows
 from stoperator.engine.machine import size
 from stoperator.engine.records import Record
+from stoperator.harmless import harmless
 from stoperator.placement.call import Connection
 
 _BAR_WIDTH = 20

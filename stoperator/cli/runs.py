@@ -67,10 +67,10 @@ def replay(
     import sys
 
     from stoperator.admin.embedded import database_url
-    from stoperator.cli.harmless import harmless
     from stoperator.cli.output import print_rows
     from stoperator.cli.session import session, warn
     from stoperator.client import replaying
+    from stoperator.harmless import harmless
     from stoperator.placement.client import ClientPlacement
 
     files = shipped(file or [], binary_file or [])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stoperator.cli.call_options import option
-from stoperator.cli.harmless import harmless
+from stoperator.harmless import harmless
 
 if TYPE_CHECKING:
     from stoperator.client.sandbox_images import Images

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import psycopg
 
 from stoperator.admin.connection import Connection, connected
-from stoperator.cli.harmless import harmless
 from stoperator.errors import InvalidOption
+from stoperator.harmless import harmless
 
 
 @contextmanager

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stoperator.cli.formats import Format
-from stoperator.cli.harmless import harmless
 from stoperator.cli.output import print_rows, write
 from stoperator.errors import Error, UntranslatableSql
+from stoperator.harmless import harmless
 from stoperator.placement.call import Connection, Placement
 from stoperator.teradata.catalog import Catalog, Rehearsal
 from stoperator.teradata.context import Options

@@ -8,8 +8,8 @@ import typer
 
 from stoperator.cli.call_options import CallOptions, RowFormat, option, with_call_options
 from stoperator.cli.formats import Format
-from stoperator.cli.harmless import harmless
 from stoperator.cli.options import Url
+from stoperator.harmless import harmless
 
 
 @with_call_options

@@ -20,12 +20,12 @@ from stoperator.errors import (
     ScriptKilled,
     SpoolFull,
 )
+from stoperator.harmless import harmless
 
 _STDERR_LINES = 30
 _STDERR_CHARACTERS = 4000
 _VALUE_CHARACTERS = 100
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'$", re.MULTILINE)
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def place_of(origin: Origin, plan: Plan) -> str:
@@ -103,11 +103,11 @@ def explained(error: Error, plan: Plan, place: str | None = None, stderr: str = 
     )
     replay = f"stoperator runs {plan.run_id[:8]} shows more."
     ready = type(error)(
-        _printable(
+        harmless(
             redact(f"{place}: {error.message}" if place else error.message, plan.access.secrets.values())
         ),
-        detail=_printable(detail),
-        hint=_printable(_missing_module(error, tail, plan) or error.hint or replay),
+        detail=harmless(detail),
+        hint=harmless(_missing_module(error, tail, plan) or error.hint or replay),
     )
     ready.sqlstate = error.sqlstate
     return ready
@@ -156,7 +156,3 @@ def _where_things_are(plan: Plan) -> str:
 
 def _short(text: str) -> str:
     return text if len(text) <= _VALUE_CHARACTERS else text[:_VALUE_CHARACTERS] + "..."
-
-
-def _printable(text: str) -> str:
-    return _CONTROLS.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
