@@ -4,7 +4,18 @@ import pytest
 from support import ROOT
 
 # Each may import those after it.
-LAYERS = ["cli", "client", "teradata", "admin", "placement", "engine", "errors", "harmless", "resources"]
+LAYERS = [
+    "cli",
+    "jobs",
+    "client",
+    "teradata",
+    "admin",
+    "placement",
+    "engine",
+    "errors",
+    "harmless",
+    "resources",
+]
 
 
 def imported_parts(path):

@@ -1,0 +1,1 @@
+"""Jobs: pipelines of SQL and whole-table scripts."""

@@ -1,0 +1,1 @@
+"""Runs one script task, in the runner's own process."""
