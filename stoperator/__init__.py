@@ -8,10 +8,9 @@ if TYPE_CHECKING:
     from collections import OrderedDict
 
     from stoperator.client.column import Column
-    from stoperator.client.context import (
-        Context,
+    from stoperator.client.context import Context
+    from stoperator.client.contexts import (
         create_context,
-        execute_sql,
         get_connection,
         get_context,
         remove_context,
@@ -39,6 +38,7 @@ if TYPE_CHECKING:
     from stoperator.client.function_methods import GroupBy
     from stoperator.client.loading import copy_to_sql, load_example_data
     from stoperator.client.names import in_schema
+    from stoperator.client.plain_sql import execute_sql
     from stoperator.client.preview import display
     from stoperator.client.reader import read_file
     from stoperator.client.runs import Run, view_log
@@ -236,6 +236,8 @@ _MODULES = (
     "stoperator.client.types",
     "stoperator.client.names",
     "stoperator.client.context",
+    "stoperator.client.contexts",
+    "stoperator.client.plain_sql",
     "stoperator.client.column",
     "stoperator.client.preview",
     "stoperator.client.dataframe",

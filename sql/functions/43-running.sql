@@ -33,7 +33,7 @@ RETURN sto._parse_query(plan, format($query$
     SELECT sto._chunk_text(sto._read_output(sto._ticket(), %1$L, start, stop)) FROM spans $query$, run));
 
 CREATE OR REPLACE FUNCTION sto._finish(run uuid) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 DECLARE
     reply jsonb := sto._close_run(sto._ticket(), run);
     warning jsonb := reply->'warning';

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stoperator.cli.formats import Format
-from stoperator.cli.local_files import shipped
+from stoperator.client.local_files import shipped
 from stoperator.errors import ConflictingOptions
 
 if TYPE_CHECKING:

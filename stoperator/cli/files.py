@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from stoperator.cli.formats import Format, FormatOption
-from stoperator.cli.local_files import read_local
 from stoperator.cli.options import Url
+from stoperator.client.local_files import read_local
 from stoperator.errors import UndefinedFile
 from stoperator.harmless import harmless
 

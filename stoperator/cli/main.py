@@ -36,7 +36,9 @@ def main() -> None:
     try:
         app(prog_name="stoperator")
     except Error as error:
-        print(f"Error: {harmless(str(error))}", file=sys.stderr)
+        # teradataml's numbers mean nothing on the command line.
+        message = str(error).replace(f" (TDML_{error.code})", "")
+        print(f"Error: {harmless(message)}", file=sys.stderr)
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)

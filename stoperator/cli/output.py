@@ -11,7 +11,7 @@ from rich.cells import cell_len
 
 from stoperator.cli.formats import Format
 from stoperator.client.settings import EXACT_TEXT, settings
-from stoperator.harmless import harmless
+from stoperator.harmless import harmless, on_one_line
 from stoperator.placement.call import Connection
 from stoperator.placement.copy_out import copy_out
 
@@ -82,7 +82,7 @@ def counted(rows: int) -> str:
 
 def _cell(text: str) -> str:
     cut = text if len(text) <= CELL_CHARACTERS else text[: CELL_CHARACTERS - 3] + "..."
-    return harmless(cut).replace("\t", "\\t").replace("\n", "\\n")
+    return on_one_line(cut)
 
 
 def _padded(cell: str, width: int, to_right: bool) -> str:

@@ -56,8 +56,8 @@ def run(
         with progress_bar(call.command) as on_progress:
             outcome = runner.run_into(connection, RESULT_TABLE if into is None else into, call, on_progress)
         # In server placement PostgreSQL has given this warning.
-        if outcome.skipped_instances and placement != "server":
-            warn(f"{outcome.skipped_instances} failed partition(s) were skipped. Run id: {outcome.run_id}")
+        if outcome.warning and placement != "server":
+            warn(outcome.warning)
         if into is None:
             print_rows(connection, RESULT_TABLE, format or Format.table)
         else:

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from stoperator.cli.formats import Format
-from stoperator.cli.local_files import shipped
 from stoperator.cli.options import Url
+from stoperator.client.local_files import shipped
 
 _RESULT_TABLE = "pg_temp.stoperator_replay"
 _LISTING = """(

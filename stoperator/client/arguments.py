@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from os import PathLike
 from pathlib import Path
 
 import pandas as pd
@@ -15,10 +14,10 @@ from stoperator.client.context import Context, with_operator
 from stoperator.client.dataframe import DataFrame, Names
 from stoperator.client.declarations import Returns, returns_text
 from stoperator.client.errors import ConflictingArguments, WrongValue
-from stoperator.client.files import FilePath, check_path, read_local
+from stoperator.client.local_files import FilePath, check_path, path_list, shipped
 from stoperator.client.names import column_named, match_name, quoted
 from stoperator.client.relation import Relation
-from stoperator.placement.call import Call, granted, script_bytes
+from stoperator.placement.call import Call, granted
 
 Data = DataFrame | pd.DataFrame | sqlalchemy.SelectBase
 Flags = bool | Sequence[bool]
@@ -101,9 +100,8 @@ def to_call(script: ScriptArguments, source: Relation | None) -> Call:
     if source is not None:
         options |= _distribution(script, source.types)
     access = granted(script.network, script.read_folders, script.write_folders, script.secrets or {})
-    return Call(
-        source.query if source else None, str(script.script_command), options, _shipped(script), access=access
-    )
+    files = shipped(local_path(script, name) for name in path_list("files", script.files))
+    return Call(source.query if source else None, str(script.script_command), options, files, access=access)
 
 
 def local_path(script: ScriptArguments, file_name: FilePath) -> Path:
@@ -198,21 +196,3 @@ def _distribution(script: ScriptArguments, columns: Collection[str]) -> dict[str
         "hash_by": ", ".join(map(key, hashed)) or None,
         "local_order_by" if script.is_local_order else "order_by": order or None,
     }
-
-
-def path_list(name: str, value: FilePath | Sequence[FilePath] | None) -> Sequence[FilePath]:
-    check_type(name, value, str | PathLike | Sequence | None, "a path or a list of paths")
-    paths = [value] if isinstance(value, str | PathLike) else value or []
-    for path in paths:
-        check_path(f"each of {name}", path)
-    return paths
-
-
-def _shipped(script: ScriptArguments) -> dict[str, bytes]:
-    paths: dict[str, Path] = {}
-    for path in (local_path(script, name) for name in path_list("files", script.files)):
-        if paths.setdefault(path.name, path) != path:
-            raise WrongValue(
-                f"two of files are named {path.name!r}", hint="A script sees them in one folder."
-            )
-    return {name: script_bytes(read_local(path)) for name, path in paths.items()}

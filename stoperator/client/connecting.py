@@ -12,6 +12,7 @@ import sqlalchemy
 from stoperator.admin.embedded import database_url
 from stoperator.client.checks import check_type
 from stoperator.client.errors import ConflictingArguments, WrongValue
+from stoperator.errors import translated_errors
 from stoperator.placement.call import Connection
 
 Connect = Callable[[], Connection]
@@ -35,6 +36,19 @@ def connector(url: str | None, engine: sqlalchemy.Engine | None, keywords: Mappi
     if url.startswith("postgresql+"):
         return partial(psycopg.connect, **_libpq_keywords(sqlalchemy.make_url(url)) | keywords)
     return partial(psycopg.connect, url, **keywords)
+
+
+def open_connection(connect: Connect, dialect: str | None, *, autocommit: bool) -> Connection:
+    with translated_errors():
+        connection = connect()
+        connection.autocommit = True
+        # A prepared statement fails once its table has been replaced by one with other columns.
+        connection.prepare_threshold = None
+        connection.execute("SET client_encoding = 'UTF8'")
+        if dialect is not None:
+            connection.execute("SELECT set_config('sto.dialect', sto._dialect(%s), false)", [dialect])
+        connection.autocommit = autocommit
+    return connection
 
 
 def _engine_connector(engine: sqlalchemy.Engine) -> Connect:

@@ -1,9 +1,9 @@
-"""A context is one database session. The functions here open contexts and keep track of the current one."""
+"""A context is one database session."""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -13,18 +13,15 @@ import sqlalchemy
 
 import stoperator
 from stoperator.client.alchemy import SessionConnection, session_engine
-from stoperator.client.checks import check_text, check_type
-from stoperator.client.connecting import Connect, connector, is_url
-from stoperator.client.errors import ConflictingArguments, NoContext
+from stoperator.client.checks import check_type
+from stoperator.client.connecting import Connect, open_connection
+from stoperator.client.errors import NoContext
 from stoperator.client.statements import Parameters, Statements
 from stoperator.client.temporaries import Temporaries
-from stoperator.errors import Error, PermissionDenied, SetupError, translated_errors
+from stoperator.errors import PermissionDenied, SetupError, translated_errors
 from stoperator.placement.call import Connection
 from stoperator.placement.choose import placement_named
 from stoperator.placement.copy_out import recover
-
-# The Teradata errors that `ignore_errors` usually lists: no such table, and table exists.
-_TERADATA_SQLSTATES = {3807: "42P01", 3803: "42P07"}
 
 
 class _InThisContext:
@@ -65,7 +62,7 @@ class Context(sqlalchemy.Engine):
     view_log = _InThisContext()
 
     def __init__(self, connect: Connect, placement: str = "server", dialect: str | None = None) -> None:
-        connect_autocommit = partial(_open, connect, dialect, autocommit=True)
+        connect_autocommit = partial(open_connection, connect, dialect, autocommit=True)
         self.placement_name = placement
         self.placement = placement_named(placement, connect_autocommit)
         self._session = connect_autocommit()
@@ -80,7 +77,7 @@ class Context(sqlalchemy.Engine):
         info = self._session.info
         # Only for display, since `creator` does the connecting.
         url = sqlalchemy.URL.create("postgresql+psycopg", info.user, None, info.host, info.port, info.dbname)
-        creator = partial(_open, connect, dialect, autocommit=False)
+        creator = partial(open_connection, connect, dialect, autocommit=False)
         engine = sqlalchemy.create_engine(url, creator=creator, poolclass=sqlalchemy.NullPool)
         super().__init__(engine.pool, engine.dialect, url)
 
@@ -151,99 +148,6 @@ class Context(sqlalchemy.Engine):
         return f"<Context {self.url}, {'closed' if self.closed else f'{self.placement_name} placement'}>"
 
 
-def _open(connect: Connect, dialect: str | None, *, autocommit: bool) -> Connection:
-    with translated_errors():
-        connection = connect()
-        connection.autocommit = True
-        # A prepared statement fails once its table has been replaced by one with other columns.
-        connection.prepare_threshold = None
-        connection.execute("SET client_encoding = 'UTF8'")
-        if dialect is not None:
-            connection.execute("SELECT set_config('sto.dialect', sto._dialect(%s), false)", [dialect])
-        connection.autocommit = autocommit
-    return connection
-
-
-def create_context(
-    host: str | None = None,
-    username: str | None = None,
-    password: str | None = None,
-    tdsqlengine: sqlalchemy.Engine | None = None,
-    temp_database_name: str | None = None,
-    logmech: str | None = None,
-    logdata: str | None = None,
-    database: str | None = None,
-    url_encode: bool = True,
-    *,
-    url: str | None = None,
-    placement: str = "server",
-    dialect: str | None = None,
-    **libpq_keywords: Any,
-) -> Context:
-    """Connect, and make the new context the current one. Earlier ones stay open while they are in use.
-
-    The first argument is a URL or a host. With neither, the database is STOPERATOR_URL, else the embedded
-    server. Scripts run on the database's host, or with `placement="client"` on this machine. Other keywords,
-    such as `port` and `sslmode`, go to libpq. `temp_database_name`, `logmech`, `logdata` and `url_encode`
-    have no effect on PostgreSQL.
-
-    >>> with create_context(dialect="teradata"):
-    ...     execute_sql("SHOW sto.dialect").fetchone()
-    ('teradata',)
-    """
-    for name, value in {"host": host, "url": url, "placement": placement, "dialect": dialect}.items():
-        if value is not None:
-            check_text(name, value)
-    if host and is_url(host):
-        if url:
-            raise ConflictingArguments("the URL is given twice, as the first argument and as url", 2061)
-        url, host = host, None
-    keywords = {"host": host, "user": username, "password": password, "dbname": database} | libpq_keywords
-    return Context(connector(url, tdsqlengine, keywords), placement, dialect)._make_current()
-
-
-def get_context() -> Context | None:
-    """The current context, or None.
-
-    >>> get_context().execute("SET SESSION SEARCHUIFDBPATH = public;").close()
-    """
-    return Context._current
-
-
-def get_connection() -> SessionConnection | None:
-    """The current context's session as a SQLAlchemy Connection, or None. It sees the temporary results.
-
-    >>> pandas.read_sql("SELECT name FROM barrier", get_connection())
-                           name
-    0  Old Macdonald Had A Farm
-    """
-    return Context._current.connection if Context._current else None
-
-
-def set_context(tdsqlengine: sqlalchemy.Engine, temp_database_name: str | None = None) -> Context:
-    """Make a context the current one, or open one through a SQLAlchemy Engine.
-
-    >>> first, second = create_context(), create_context()
-    >>> set_context(first) is get_context()
-    True
-    """
-    check_type("tdsqlengine", tdsqlengine, sqlalchemy.Engine, "a context or a SQLAlchemy Engine")
-    if isinstance(tdsqlengine, Context):
-        return tdsqlengine._make_current()
-    return create_context(tdsqlengine=tdsqlengine)
-
-
-def remove_context() -> bool:
-    """Close the current context, which drops its temporary results. Installed files stay.
-
-    >>> remove_context(), get_context()
-    (True, None)
-    """
-    if Context._current:
-        Context._current.close()
-    return True
-
-
 def context_or_current(ctx: Context | None) -> Context:
     context = ctx or Context._current
     if context is None:
@@ -267,36 +171,3 @@ def with_operator(ctx: Context | None) -> Context:
             hint=f"Ask for: GRANT sto_user TO {role}. To install files too, it needs sto_author.",
         )
     return context
-
-
-def execute_sql(
-    statement: str,
-    parameters: Parameters = None,
-    ignore_errors: str | int | Sequence[str | int] | None = None,
-    *,
-    ctx: Context | None = None,
-) -> psycopg.Cursor[Any]:
-    """Run SQL and return psycopg's cursor. It commits at once, unless you have run BEGIN.
-
-    Markers are `?`, `%s` or `%(name)s`. A list of rows runs the statement for each, all or nothing.
-    `ignore_errors` lists SQLSTATEs to pass over. Teradata's SCRIPT queries and SYSUIF calls are translated.
-
-    >>> execute_sql("SELECT name FROM barrier WHERE id = ?", [1]).fetchall()
-    [('Old Macdonald Had A Farm',)]
-    """
-    codes = [ignore_errors] if isinstance(ignore_errors, str | int) else ignore_errors or []
-    ignored = {_TERADATA_SQLSTATES.get(code) if isinstance(code, int) else code for code in codes} - {None}
-    context = context_or_current(ctx)
-    with context.session() as session:
-        cursor = session.cursor()
-        try:
-            text, values, is_batch = context.statements.prepare(statement, parameters)
-            if is_batch:
-                with session.transaction():
-                    cursor.executemany(text, values)
-            else:
-                cursor.execute(text, values)
-        except (psycopg.Error, Error) as error:
-            if error.sqlstate not in ignored:
-                raise
-    return cursor

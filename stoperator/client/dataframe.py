@@ -12,8 +12,7 @@ import sqlalchemy
 from sqlalchemy.sql.operators import Operators
 
 from stoperator.client import download, preview, relation
-from stoperator.client.alchemy import sql_text
-from stoperator.client.checks import check_count, check_text, check_type, flag_each, text_list
+from stoperator.client.checks import check_count, check_type, flag_each, text_list
 from stoperator.client.column import Column
 from stoperator.client.context import Context, context_or_current
 from stoperator.client.declarations import Declared
@@ -57,7 +56,7 @@ class DataFrame(FunctionMethods):
     ) -> None:
         if sum(given is not None for given in (data, table_name, query)) != 1:
             raise ConflictingArguments("give exactly one of data, table_name and query", 2061)
-        rows = _relation(table_name if data is None else data, query, ctx)
+        rows = relation.of_data(table_name if data is None else data, query, ctx)
         self._relation = relation.materialized(rows) if materialize else rows
         self._index = self._named("index_label", index_label) if index else []
 
@@ -282,18 +281,3 @@ class DataFrame(FunctionMethods):
 
     def _derived(self, rows: Relation) -> DataFrame:
         return DataFrame(rows, index_label=[name for name in self._index if name in rows.types] or None)
-
-
-def _relation(data: object, query: str | None, ctx: Context | None) -> Relation:
-    if isinstance(data, Relation):
-        return data
-    context = context_or_current(ctx)
-    if query is not None:
-        check_text("query", query)
-        return relation.of_query(context, context.statements.query(query))
-    if isinstance(data, sqlalchemy.SelectBase):
-        return relation.of_query(context, sql_text(data))
-    if isinstance(data, str):
-        return relation.of_table(context, data)
-    check_type("data", data, pd.DataFrame, "a table's name, a pandas DataFrame or a SQLAlchemy select")
-    return relation.of_pandas(context, data)

@@ -9,7 +9,7 @@ from pathlib import Path
 from stoperator.client.checks import check_text, check_type
 from stoperator.client.context import Context, with_operator
 from stoperator.client.dataframe import DataFrame
-from stoperator.client.files import FilePath, check_path, read_local
+from stoperator.client.local_files import FilePath, check_path, read_local
 from stoperator.errors import ClientOnly, InputFileError
 from stoperator.placement.call import Call, Connection, Placement
 from stoperator.placement.client import ClientPlacement

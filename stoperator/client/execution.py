@@ -13,7 +13,7 @@ from stoperator.client.errors import ConflictingArguments
 from stoperator.client.progress import progress_bar
 from stoperator.client.relation import Relation, of_existing
 from stoperator.client.runs import Run
-from stoperator.errors import Error, PartitionsSkipped
+from stoperator.errors import Error
 from stoperator.placement.call import Call
 
 
@@ -28,13 +28,8 @@ def run_now(context: Context, call: Call, on_run: Callable[[Run], None]) -> Rela
                 on_run(Run(error.run_id, ctx=context))
             raise
     on_run(Run(outcome.run_id, ctx=context))
-    if outcome.skipped_instances:
-        skipped = PartitionsSkipped(
-            f"on_error='skip' left {outcome.skipped_instances} failed partition(s) out of the result",
-            detail=f"Run id: {outcome.run_id}",
-            hint="The script's last_run.instances, or sto.instances, has their keys and errors.",
-        )
-        warnings.warn(skipped, stacklevel=3)
+    if outcome.warning:
+        warnings.warn(outcome.warning, stacklevel=3)
     return of_existing(context, result.table)
 
 

@@ -8,26 +8,8 @@ from pathlib import Path
 from stoperator.client.checks import check_text, check_type
 from stoperator.client.context import Context, with_operator
 from stoperator.client.dataframe import DataFrame
-from stoperator.client.errors import MissingFile
-from stoperator.client.preview import printable
-
-FilePath = str | os.PathLike[str]
-
-
-def check_path(name: str, value: object) -> None:
-    check_type(name, value, str | os.PathLike, "a str or a path")
-    check_text(name, str(value))
-
-
-def read_local(path: FilePath) -> bytes:
-    try:
-        return Path(path).expanduser().read_bytes()
-    except OSError as error:
-        raise MissingFile(
-            f"cannot read {os.fspath(path)!r}: {error.strerror}",
-            2300,
-            hint=f"Check the path. A relative one starts at {Path.cwd()}.",
-        ) from None
+from stoperator.client.local_files import FilePath, check_path, read_local
+from stoperator.harmless import harmless
 
 
 def install_file(
@@ -66,7 +48,7 @@ def install_file(
             [file_identifier, file_name, origin, is_binary],
         )
     if not suppress_output:
-        print(f"File {printable(file_name)} {'replaced' if replace else 'installed'} in PostgreSQL")
+        print(f"File {harmless(file_name)} {'replaced' if replace else 'installed'} in PostgreSQL")
     return True
 
 
@@ -90,7 +72,7 @@ def remove_file(
     with with_operator(ctx).session() as session:
         session.execute("SELECT sto.remove_file(%s)", [file_identifier])
     if not suppress_output:
-        print(f"File {printable(file_identifier)} removed from PostgreSQL")
+        print(f"File {harmless(file_identifier)} removed from PostgreSQL")
     return True
 
 

@@ -9,6 +9,7 @@ from rich.cells import cell_len
 
 from stoperator.client.names import quoted
 from stoperator.client.relation import Relation
+from stoperator.harmless import on_one_line
 
 _CELL_CHARACTERS = 50
 _ELLIPSIS = "..."
@@ -68,9 +69,4 @@ def _shown(value: str | None) -> str:
         return "None"
     if len(value) > _CELL_CHARACTERS:
         value = value[: _CELL_CHARACTERS - len(_ELLIPSIS)] + _ELLIPSIS
-    return printable(value)
-
-
-def printable(text: str) -> str:
-    """The text with control characters spelled out, so that they cannot steer a terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    return on_one_line(value)

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.table import Column
 
+from stoperator.harmless import on_one_line
 from stoperator.placement.call import Progress
 
 # Quicker runs show nothing.
@@ -34,7 +35,7 @@ def progress_bar(label: str) -> Iterator[Callable[[Progress], None] | None]:
         bars.TimeElapsedColumn(),
         console=console,
     )
-    task = bar.add_task("".join(c if c.isprintable() else " " for c in label), total=None, counts="")
+    task = bar.add_task(on_one_line(label), total=None, counts="")
 
     def on_progress(progress: Progress) -> None:
         bar.update(

@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
 import sqlalchemy
 from sqlalchemy import func
 
 from stoperator.client.alchemy import sql_text, type_named, verbatim
+from stoperator.client.checks import check_text, check_type
 from stoperator.client.column import SourceColumn, condition_on
-from stoperator.client.context import Context
+from stoperator.client.context import Context, context_or_current
 from stoperator.client.names import TableName, find_table, table_named
 from stoperator.client.temporaries import Claim
 from stoperator.client.upload import upload
@@ -80,6 +82,21 @@ class Relation:
         return sqlalchemy.select(*self.rows.selected_columns).select_from(self.rows.subquery("limited"))
 
 
+def of_data(data: object, query: str | None, ctx: Context | None) -> Relation:
+    if isinstance(data, Relation):
+        return data
+    context = context_or_current(ctx)
+    if query is not None:
+        check_text("query", query)
+        return of_query(context, context.statements.query(query))
+    if isinstance(data, sqlalchemy.SelectBase):
+        return of_query(context, sql_text(data))
+    if isinstance(data, str):
+        return of_table(context, data)
+    check_type("data", data, pd.DataFrame, "a table's name, a pandas DataFrame or a SQLAlchemy select")
+    return _of_pandas(context, data)
+
+
 def of_table(context: Context, table_name: str, schema_name: str | None = None) -> Relation:
     with context.session() as session:
         wanted = table_named(session, table_name, schema_name)
@@ -102,7 +119,7 @@ def of_query(context: Context, query: str) -> Relation:
     return _reading(context, verbatim(query.rstrip("; \t\r\n") + "\n").columns().subquery("source"))
 
 
-def of_pandas(context: Context, data: Any) -> Relation:
+def _of_pandas(context: Context, data: Any) -> Relation:
     with context.session() as session:
         temporary = context.temporaries.reserve("TABLE")
         upload(session, temporary.table.identifier, data, temporary=True)

@@ -8,10 +8,10 @@ from pathlib import Path
 from stoperator.client import sandbox_record
 from stoperator.client.checks import check_positive, check_text, check_type, text_list
 from stoperator.client.errors import ConflictingArguments, WrongValue
-from stoperator.client.files import FilePath, check_path
-from stoperator.client.preview import printable
+from stoperator.client.local_files import FilePath, check_path
 from stoperator.client.sandbox_files import WrittenFiles
 from stoperator.errors import SetupError
+from stoperator.harmless import harmless
 
 
 def setup_sandbox_env(
@@ -93,4 +93,4 @@ def copy_files_from_container(files_to_copy: str | Sequence[str], container_id: 
 
 
 def _say(line: str) -> None:
-    print(printable(line), flush=True)
+    print(harmless(line), flush=True)

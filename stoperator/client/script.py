@@ -13,7 +13,7 @@ from stoperator.client.arguments import Data, Flags, ScriptArguments
 from stoperator.client.checks import check_choice, check_text, text_list
 from stoperator.client.dataframe import DataFrame, Names
 from stoperator.client.errors import WrongValue
-from stoperator.client.files import FilePath
+from stoperator.client.local_files import FilePath, check_path
 from stoperator.client.preview import display
 from stoperator.client.relation import Relation
 from stoperator.client.runs import Run
@@ -174,7 +174,7 @@ class Script(ScriptArguments):
         >>> script.install_file("mapper", "mapper.py", replace=True)
         File mapper.py replaced in PostgreSQL
         """
-        files.check_path("file_name", file_name)
+        check_path("file_name", file_name)
         path = arguments.local_path(self, file_name)
         files.install_file(
             file_identifier, path, True, is_binary, replace, force_replace, ctx=arguments.context_of(self)

@@ -18,16 +18,17 @@ from stoperator.client import arguments, relation
 from stoperator.client.arguments import ScriptArguments
 from stoperator.client.checks import check_positive, check_type
 from stoperator.client.connecting import connector
-from stoperator.client.context import Context, get_context, with_operator
+from stoperator.client.context import Context, with_operator
+from stoperator.client.contexts import get_context
 from stoperator.client.dataframe import DataFrame
 from stoperator.client.download import to_pandas
 from stoperator.client.errors import ConflictingArguments, MissingFile, WrongValue
-from stoperator.client.files import FilePath, check_path
+from stoperator.client.local_files import FilePath, check_path, path_list
 from stoperator.client.names import match_name
-from stoperator.client.preview import printable
 from stoperator.client.reader import read_file
 from stoperator.client.trial import Trial, files_named_in, image_for
 from stoperator.client.upload import upload
+from stoperator.harmless import harmless
 
 Files = FilePath | Sequence[FilePath] | None
 
@@ -76,7 +77,7 @@ def test(
 
 
 def _say(line: str) -> None:
-    print("\t".join(map(printable, line.split("\t"))), file=sys.stderr)
+    print(harmless(line), file=sys.stderr)
 
 
 def _quoted_words(script_args: str) -> list[str]:
@@ -92,9 +93,9 @@ def _quoted_words(script_args: str) -> list[str]:
 def _local_files(script: ScriptArguments, supporting_files: Files) -> list[FilePath]:
     """Those that are listed, and those in `files_local_path` that the command names."""
     listed = [
-        *arguments.path_list("files", script.files),
-        *arguments.path_list("supporting_files", supporting_files),
-        *arguments.path_list("script_name", script.script_name),
+        *path_list("files", script.files),
+        *path_list("supporting_files", supporting_files),
+        *path_list("script_name", script.script_name),
     ]
     names = {arguments.local_path(script, path).name for path in listed}
     named = (

@@ -123,7 +123,7 @@ class Run:
         self.output.close()
 
     @property
-    def warning(self) -> Error | None:
+    def warning(self) -> PartitionsSkipped | None:
         if self._first_skipped is None:
             return None
         return PartitionsSkipped(

@@ -11,7 +11,7 @@ import psycopg
 from psycopg import sql
 
 from stoperator.engine.plan import Access, Replay
-from stoperator.errors import InvalidOption
+from stoperator.errors import InvalidOption, PartitionsSkipped
 
 Connection = psycopg.Connection[Any]
 StrPath = str | os.PathLike[str]
@@ -61,15 +61,6 @@ def granted(
     return Access(network, folders(read), folders(write), dict(secrets))
 
 
-def script_bytes(content: bytes) -> bytes:
-    """A shipped file as a shell can run it: text loses its CRLF and its byte order mark."""
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content
-    return content if "\0" in text else text.replace("\r\n", "\n").encode()
-
-
 @dataclass(frozen=True)
 class Progress:
     rows_in: int
@@ -84,6 +75,8 @@ class Outcome:
     run_id: str
     rows: int
     skipped_instances: int
+    # The engine's, if it skipped any.
+    warning: PartitionsSkipped | None
     # The end of it. Only a placement that runs the engine in this process has it at hand.
     stderr: str = ""
 

@@ -64,7 +64,9 @@ class ClientPlacement:
             except BaseException as error:
                 raise _ended(cursor, planned, run, error) from None
         record = run.recorder.record
-        return Outcome(run.plan.run_id, rows, record["instances_failed"], record.get("stderr", ""))
+        return Outcome(
+            run.plan.run_id, rows, record["instances_failed"], run.warning, record.get("stderr", "")
+        )
 
     def _start(
         self, cursor: psycopg.RawCursor[Any], planned: Record, call: Call, folder: Path, journal: "_Journal"

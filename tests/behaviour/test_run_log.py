@@ -81,6 +81,7 @@ def test_skip_keeps_the_good_partitions_and_nothing_of_the_bad(operator):
         (4, 100000),
     ]
     assert outcome.skipped_instances == 3
+    assert outcome.warning.message.startswith("3 of ") and outcome.run_id in outcome.warning.hint
     assert logged(operator, "runs", outcome.run_id)[0]["state"] == "partial"
     failed = (
         f"SELECT key_values[1]::int FROM sto.instances WHERE run_id = '{outcome.run_id}' AND state = 'failed'"

@@ -120,7 +120,7 @@ def test_execute_script_validates_again():
 
 
 def test_shipped_files_need_different_names_and_must_exist(tmp_path):
-    with pytest.raises(stoperator.WrongValue, match="named 'fit'"):
+    with pytest.raises(stoperator.WrongValue, match="named fit"):
         to_call(script(files=["a/fit", "b/fit"]), None)
     with pytest.raises(stoperator.MissingFile, match="TDML_2300"):
         to_call(script(files="fit", files_local_path=tmp_path), None)

@@ -186,7 +186,9 @@ def test_last_run_after_success_and_failure(context):
 
 def test_skipped_partitions_are_warned_of(context):
     script = Script(PAIRS, script_command="grep b", returns="*", data_partition_column="k", on_error="skip")
-    with pytest.warns(stoperator.PartitionsSkipped, match="1 failed partition") as caught:
+    with pytest.warns(
+        stoperator.PartitionsSkipped, match="1 of . partitions failed and were skipped"
+    ) as caught:
         assert rows(script.execute_script()) == [("b", 4)]
     assert (caught[0].filename, caught[0].message.run_id) == (__file__, script.last_run.run_id)
     script.script_command = "cat"

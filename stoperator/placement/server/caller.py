@@ -8,7 +8,7 @@ import psycopg
 from psycopg import sql
 
 from stoperator.engine.plan import Access
-from stoperator.errors import ConflictingOptions, Error, translated_errors
+from stoperator.errors import ConflictingOptions, Error, PartitionsSkipped, translated_errors
 from stoperator.placement.call import Call, Connection, Outcome, Progress
 
 # A short call never opens the second connection.
@@ -38,10 +38,11 @@ class ServerPlacement:
         with (
             translated_errors(),
             self._reporting(connection, on_progress),
+            _warnings_of_skips(connection) as warnings,
             psycopg.RawCursor(connection) as cursor,
         ):
             [(rows, run_id, skipped)] = cursor.execute(statement, call.file_parameters(), prepare=False)
-        return Outcome(run_id, rows, skipped)
+        return Outcome(run_id, rows, skipped, warnings[-1] if warnings else None)
 
     @contextmanager
     def _reporting(
@@ -73,3 +74,19 @@ class ServerPlacement:
                 for row in second.execute(query, [backend]):
                     on_progress(Progress(*row))
                 is_over.wait(_PROGRESS_SECONDS)
+
+
+@contextmanager
+def _warnings_of_skips(connection: Connection) -> Iterator[list[PartitionsSkipped]]:
+    heard: list[PartitionsSkipped] = []
+
+    def hear(notice: psycopg.errors.Diagnostic) -> None:
+        if notice.sqlstate == PartitionsSkipped.sqlstate:
+            message = str(notice.message_primary)
+            heard.append(PartitionsSkipped(message, detail=notice.message_detail, hint=notice.message_hint))
+
+    connection.add_notice_handler(hear)
+    try:
+        yield heard
+    finally:
+        connection.remove_notice_handler(hear)

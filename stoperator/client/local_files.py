@@ -1,0 +1,56 @@
+"""Files on the user's machine, named in Python or on the command line."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from stoperator.client.checks import check_text, check_type
+from stoperator.client.errors import MissingFile, WrongValue
+
+FilePath = str | os.PathLike[str]
+
+
+def check_path(name: str, value: object) -> None:
+    check_type(name, value, str | os.PathLike, "a str or a path")
+    check_text(name, str(value))
+
+
+def read_local(path: FilePath) -> bytes:
+    try:
+        return Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise MissingFile(
+            f"cannot read {os.fspath(path)!r}: {error.strerror}",
+            2300,
+            hint=f"Check the path. A relative one starts at {Path.cwd()}.",
+        ) from None
+
+
+def path_list(name: str, value: FilePath | Sequence[FilePath] | None) -> Sequence[FilePath]:
+    check_type(name, value, str | os.PathLike | Sequence | None, "a path or a list of paths")
+    paths = [value] if isinstance(value, str | os.PathLike) else value or []
+    for path in paths:
+        check_path(f"each of {name}", path)
+    return paths
+
+
+def shipped(scripts: Iterable[Path], binaries: Iterable[Path] = ()) -> dict[str, bytes]:
+    """The files of one run, by name."""
+    is_binary = dict.fromkeys(scripts, False) | dict.fromkeys(binaries, True)
+    names = [path.name for path in is_binary]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise WrongValue(
+            f"two files are named {repeated[0]}", hint="A run's files share one folder. Rename one of them."
+        )
+    return {
+        path.name: read_local(path) if raw else _runnable(read_local(path)) for path, raw in is_binary.items()
+    }
+
+
+def _runnable(content: bytes) -> bytes:
+    """A shipped file as a shell can run it: text loses its CRLF and its byte order mark."""
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content
+    return content if "\0" in text else text.replace("\r\n", "\n").encode()
