@@ -1,14 +1,13 @@
 """An AMP runs instances one after another, each through a script process, by the plan's protocol."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from stoperator.engine import machine
 from stoperator.engine.crew import Backlog
-from stoperator.engine.instance import Instance
+from stoperator.engine.instance import Instance, Origin
 from stoperator.engine.launch.launcher import Process
-from stoperator.engine.output import Output
 from stoperator.engine.plan import Plan
 from stoperator.engine.pump import Bell
 from stoperator.engine.spool import Spool
@@ -25,20 +24,30 @@ class Reports(Protocol):
     def instance_ended(self, instance: Instance, error: Error | None) -> None: ...
 
 
+class Outlet(Protocol):
+    def append(self, rows: bytes, origins: Sequence[tuple[Origin, Sequence[int]]]) -> None: ...
+
+
 @dataclass
-class Amp:
-    """What a protocol has to work with."""
+class Duty:
+    """An AMP's part in its run, wherever its scripts run."""
 
     number: int
     plan: Plan
-    starter: Starter
     # Holds the instances' input, and any output that is held back.
     spool: Spool
-    output: Output
+    output: Outlet
     reports: Reports
     stopping: threading.Event
     bell: Bell
     backlog: Backlog
+
+
+@dataclass
+class Amp(Duty):
+    """What a protocol has to work with."""
+
+    starter: Starter
 
     def start_process(self) -> Process:
         return self.starter.start({**variables(self.plan, self.number), **self.plan.access.secrets})
@@ -46,7 +55,7 @@ class Amp:
 
 def variables(plan: Plan, amp: int) -> dict[str, str]:
     return {
-        **dict.fromkeys(_THREAD_COUNTS, str(max(machine.cores() // plan.amps, 1))),
+        **dict.fromkeys(_THREAD_COUNTS, str(plan.threads)),
         # In the C locale, awk and grep take any bytes.
         "LANG": "C.UTF-8" if plan.wire.charset == "utf-8" else "C",
         "PYTHONIOENCODING": plan.wire.codec,

@@ -1,5 +1,6 @@
 """The wording of an instance's failure: where, why, and what to do."""
 
+import logging
 import re
 import signal
 
@@ -11,6 +12,7 @@ from stoperator.engine.stderr import redact
 from stoperator.engine.wire.faults import OutputFault
 from stoperator.errors import (
     CommandNotFound,
+    EngineUnavailable,
     Error,
     FunctionUnavailable,
     LimitExceeded,
@@ -82,6 +84,18 @@ def of_exit(status: int, stderr: str, plan: Plan) -> Error | None:
     return ScriptFailed(
         f"the script exited with status {status}", hint=_where_things_are(plan) if missing_file else None
     )
+
+
+def of_engine(error: Exception, plan: Plan) -> Error:
+    if isinstance(error, Error):
+        return error
+    logging.getLogger("stoperator").error("run %s", plan.run_id, exc_info=error)
+    return EngineUnavailable(f"the engine failed: {error!r}", hint="stoperator doctor checks the host.")
+
+
+def is_skipped(error: Error, plan: Plan) -> bool:
+    """Whether the run goes on after an instance has failed so."""
+    return plan.skips_failures and is_skippable(error)
 
 
 def is_skippable(error: Error) -> bool:

@@ -3,14 +3,24 @@
 import hashlib
 import json
 import os
+import shutil
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from stoperator.engine.plan import Plan
 from stoperator.errors import EngineUnavailable
+
+UNUSED_SECONDS = 3600
+
+
+class Part(NamedTuple):
+    checksum: str
+    start: int
+    content: bytes
 
 
 def read_header(lines: Iterator[bytes]) -> dict[str, Any]:
@@ -19,17 +29,23 @@ def read_header(lines: Iterator[bytes]) -> dict[str, Any]:
     return header
 
 
-def receive(plan: Plan, lines: Iterable[bytes], cache: Path) -> None:
-    """Store the rest of sto._admit's lines, after which the cache has every file of the plan."""
+def read_parts(lines: Iterable[bytes]) -> Iterator[Part]:
+    """The rest of them."""
+    for line in lines:
+        checksum, start, content = line.decode().split(" ")
+        yield Part(checksum, int(start), bytes.fromhex(content))
+
+
+def receive(plan: Plan, parts: Iterable[Part], cache: Path) -> None:
+    """Store the parts, after which the cache has every file of the plan."""
     if not plan.files:
         return
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache) as arrivals:
-        for line in lines:
-            checksum, start, content = line.decode().split(" ")
+        for checksum, start, content in parts:
             with open(os.open(Path(arrivals, checksum), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as part:
-                part.seek(int(start))
-                part.write(bytes.fromhex(content))
+                part.seek(start)
+                part.write(content)
         for checksum in {file.checksum for file in plan.files}:
             try:
                 os.utime(cache / checksum)
@@ -48,6 +64,13 @@ def _admit(arrived: Path, cache: Path) -> None:
             os.fsync(content.fileno())
     arrived.chmod(0o555)
     arrived.rename(cache / arrived.name)
+
+
+def expire(cache: Path) -> None:
+    for path in cache.glob("*"):
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - UNUSED_SECONDS:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def lay_out(plan: Plan, cache: Path, root: Path) -> None:

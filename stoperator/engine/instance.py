@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from stoperator.engine import machine
 from stoperator.engine.spool import Span
 
 # A partition's key, else the AMP.
@@ -42,6 +43,9 @@ class Instance:
     exit_status: int | None = None
     stderr: str = ""
     start: str | None = None
+    host: str = machine.NAME
+    # The address of its Dask worker.
+    worker: str | None = None
 
     def add_input(self, piece: Piece) -> None:
         self.input.append(piece)

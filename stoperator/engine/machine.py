@@ -1,8 +1,10 @@
-"""The size of the machine where the engine runs."""
+"""The name and size of the machine where the engine runs."""
 
 import os
+import socket
 from pathlib import Path
 
+NAME = socket.gethostname()
 _CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
 
 

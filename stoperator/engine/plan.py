@@ -102,6 +102,15 @@ class Replay:
 
 
 @dataclass(frozen=True)
+class Slots:
+    """A cluster's room for AMPs. Each slot is one core."""
+
+    count: int
+    # That of the smallest.
+    memory: int
+
+
+@dataclass(frozen=True)
 class Plan:
     run_id: str
     command: str
@@ -109,6 +118,8 @@ class Plan:
     distribution: str
     keys: list[str]
     amps: int
+    # For the numerical libraries of each instance.
+    threads: int
     skips_failures: bool
     start: str
     # The database and the role, which never share a warm interpreter with others.
@@ -131,14 +142,14 @@ class Plan:
     environment: Environment | None = None
 
     @classmethod
-    def from_json(cls, plan: dict[str, Any]) -> Plan:
+    def from_json(cls, plan: dict[str, Any], slots: Slots | None = None) -> Plan:
         if plan["version"] != VERSION:
             raise EngineUnavailable(
                 "the database and the engine are of different stoperator versions",
                 hint="Run stoperator install.",
             )
         request = plan["request"]
-        amps = int(request["amps"] or min(machine.cores(), plan["limits"]["amps"]))
+        amps = int(request["amps"] or min(slots.count if slots else machine.cores(), plan["limits"]["amps"]))
         granted = plan.get("authorization")
         return cls(
             run_id=plan["run_id"],
@@ -147,6 +158,7 @@ class Plan:
             distribution=request["distribution"],
             keys=request["keys"],
             amps=amps,
+            threads=1 if slots else max(machine.cores() // amps, 1),
             skips_failures=request["on_error"] == "skip",
             start=request["start"],
             owner=(plan["database"], plan["role"]),
@@ -155,7 +167,7 @@ class Plan:
             output=_columns(request["output"]),
             files=[File(**file) for file in plan["files"]],
             folders=[(entry["folder"], entry["schema"]) for entry in plan["folders"]],
-            limits=_limits(plan, amps),
+            limits=_limits(plan, amps, slots),
             access=_access(granted) if granted else Access(),
             trusted=plan["trusted"],
             refusal=_refusal(plan),
@@ -208,10 +220,10 @@ def _refusal(plan: dict[str, Any]) -> Error | None:
     )
 
 
-def _limits(plan: dict[str, Any], amps: int) -> Limits:
+def _limits(plan: dict[str, Any], amps: int, slots: Slots | None) -> Limits:
     limits, request = plan["limits"], plan["request"]
     # Less than 512 MiB would not load pandas.
-    share = max(_memory_for_scripts() // amps, 512 << 20)
+    share = max(slots.memory // 2 if slots else _memory_for_scripts() // amps, 512 << 20)
     return Limits(
         timeout=float(request["timeout"] or limits["timeout"]),
         memory=int(request["memory"] or limits["memory"] or share),

@@ -69,6 +69,8 @@ class Recorder:
             "stderr": instance.stderr,
             "error": error and error.message,
             "start": instance.start,
+            "host": instance.host,
+            "worker": instance.worker,
         }
         with self._lock:
             run = self.record
@@ -84,6 +86,11 @@ class Recorder:
             if state == "succeeded" and instance.rows_in and not instance.rows_out:
                 run["silent_instances"] += 1
                 run["note"] = f"{run['silent_instances']} of the instances read rows and wrote none"
+
+    def note(self, changes: Record) -> None:
+        """For the next write."""
+        with self._lock:
+            self.record.update(changes)
 
     def write(self, **changes: Any) -> None:
         with self._writing:

@@ -1,30 +1,26 @@
 """One run: a plan and rows in, rows and a record out."""
 
-import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from stoperator.engine import failures, files, frames, lines, records
-from stoperator.engine.amp import Amp
+from stoperator.engine import failures, files, records
+from stoperator.engine.amp import Duty
 from stoperator.engine.crew import Backlog, Crew
 from stoperator.engine.instance import Instance
 from stoperator.engine.intake import Intake
-from stoperator.engine.launch.launcher import Launcher
 from stoperator.engine.output import Output
 from stoperator.engine.plan import Plan
 from stoperator.engine.pump import Bell
+from stoperator.engine.site import Site
 from stoperator.engine.spool import Budget, Spool
-from stoperator.engine.warm.starter import Starter
 from stoperator.engine.wire.escapes import as_printed
 from stoperator.engine.wire.faults import OutputFault
-from stoperator.errors import BadValue, EngineUnavailable, Error, PartitionsSkipped, TimeLimitExceeded
+from stoperator.errors import BadValue, Error, PartitionsSkipped, TimeLimitExceeded
 
 _PROGRESS_SECONDS = 0.25
-
-_PROTOCOLS = {"lines": lines.serve, "frames": frames.serve}
 
 
 class Run:
@@ -34,8 +30,9 @@ class Run:
     `failure` tells whether the rows count.
     """
 
-    def __init__(self, plan: Plan, folder: Path, journal: records.Journal) -> None:
+    def __init__(self, plan: Plan, folder: Path, journal: records.Journal, site: Site) -> None:
         self.plan = plan
+        self._site = site
         self.failure: Error | None = None
         self.recorder = records.Recorder(plan.description, journal)
         self._folder = folder
@@ -47,39 +44,21 @@ class Run:
         self.has_all_input = False
         self._first_skipped: Error | None = None
         self._failing = threading.Lock()
-        self._preparing = threading.Lock()
-        self._is_prepared = False
-        self._held = ExitStack()
         self._supervisor = threading.Thread(target=self._supervise, daemon=True)
 
-    def start(self, parts: Iterable[bytes], cache: Path, choose_launcher: Callable[[], Launcher]) -> None:
+    def start(self, parts: Iterable[bytes], cache: Path) -> None:
         """`parts` are those of the plan's files that `cache` lacks."""
+        folder, note = self._folder / "script", self.recorder.note
         with self._failing_on_error():
             if self.plan.refusal:
                 raise self.plan.refusal
-            self._launcher = launcher = choose_launcher()
-            reason = launcher.unconfined_reason
-            self.recorder.record.update(confined=reason is None, unconfined_reason=reason)
-            files.receive(self.plan, parts, cache)
-            files.lay_out(self.plan, cache, self._folder / "script" / "files")
-            self._intake.start(self._folder / "script" / "files")
+            files.receive(self.plan, files.read_parts(parts), cache)
+            files.lay_out(self.plan, cache, folder / "files")
+            self._intake.start(folder / "files")
             if environment := self.plan.environment:
-                self.recorder.record.update(environment=environment.name, environment_lock=environment.lock)
-            else:
-                self._prepare()
+                note({"environment": environment.name, "environment_lock": environment.lock})
+            self._site.open(self.plan, folder, cache, note)
         self._supervisor.start()
-
-    def _prepare(self) -> bool:
-        """An environment may take minutes to build. So that is left to the first AMP, which can be stopped."""
-        folder, stopping = self._folder / "script", self._crew.stopping
-        with self._preparing, self._failing_on_error():
-            if not self._is_prepared and not stopping.is_set():
-                if self.plan.environment:
-                    resolved = self._held.enter_context(self._launcher.provide(self.plan, folder, stopping))
-                    self.recorder.write(environment_lock=resolved.lock)
-                self._launcher.prepare(self.plan, folder)
-                self._is_prepared = True
-        return self._is_prepared
 
     def feed(self, data: bytes) -> None:
         if not self.failure:
@@ -118,7 +97,7 @@ class Run:
         self._write_record(is_over=True)
 
     def close(self) -> None:
-        self._held.close()
+        self._site.close()
         self._spool.close()
         self.output.close()
 
@@ -143,7 +122,7 @@ class Run:
                 error, self.plan, failures.place_of(instance.origin, self.plan), instance.stderr
             )
             self.recorder.add(instance, "failed", error)
-            if self.plan.skips_failures and failures.is_skippable(error):
+            if failures.is_skipped(error, self.plan):
                 self._first_skipped = self._first_skipped or error
             else:
                 self._stop_with(error)
@@ -151,13 +130,9 @@ class Run:
         self._budget.spend(len(instance.stderr))
 
     def _work(self, number: int, bell: Bell, backlog: Backlog) -> None:
-        if not self._prepare():
-            return
         stopping = self._crew.stopping
-        starter = Starter(self.plan, self._launcher, self._folder / "script" / "files", stopping)
-        with self._failing_on_error(), closing(starter):
-            amp = Amp(number, self.plan, starter, self._spool, self.output, self, stopping, bell, backlog)
-            _PROTOCOLS[self.plan.protocol](amp)
+        with self._failing_on_error():
+            self._site.serve(Duty(number, self.plan, self._spool, self.output, self, stopping, bell, backlog))
 
     def _supervise(self) -> None:
         deadline = time.monotonic() + self.plan.limits.timeout
@@ -200,10 +175,5 @@ class Run:
     def _failing_on_error(self) -> Iterator[None]:
         try:
             yield
-        except Error as error:
-            self._fail(error)
         except Exception as error:
-            logging.getLogger("stoperator").exception("run %s", self.plan.run_id)
-            self._fail(
-                EngineUnavailable(f"the engine failed: {error!r}", hint="stoperator doctor checks the host.")
-            )
+            self._fail(failures.of_engine(error, self.plan))

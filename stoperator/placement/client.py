@@ -20,6 +20,7 @@ from stoperator.engine.launch.launcher import Launcher
 from stoperator.engine.plan import Plan
 from stoperator.engine.records import Record
 from stoperator.engine.run import Run
+from stoperator.engine.site import Site, ThisHost
 from stoperator.errors import Cancelled, Error, translated_errors
 from stoperator.placement.call import Call, Connection, Outcome, Progress
 from stoperator.placement.copy_out import copy_out
@@ -31,6 +32,8 @@ def local_launcher(plan: Plan) -> Launcher:
 
 
 class ClientPlacement:
+    name = "client"
+
     def __init__(
         self,
         connect: Callable[[], Connection] | None,
@@ -53,9 +56,11 @@ class ClientPlacement:
             # Tuples, whatever rows the connection's owner prefers.
             cursor = stack.enter_context(psycopg.RawCursor(connection, row_factory=psycopg.rows.tuple_row))
             planned, destination = _plan(cursor, target, call)
-            journal = stack.enter_context(closing(_Journal(self._connect, on_progress, self._on_instances)))
+            site = self._site(stack)
+            journal = _Journal(self.name, self._connect, on_progress, self._on_instances)
+            stack.callback(journal.close)
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stoperator-")))
-            run = stack.enter_context(closing(self._start(cursor, planned, call, folder, journal)))
+            run = stack.enter_context(closing(_start(cursor, planned, call, folder, journal, site)))
             try:
                 with translated_errors(), connection.transaction():
                     with journal.on_failure(connection.cancel_safe):
@@ -68,25 +73,32 @@ class ClientPlacement:
             run.plan.run_id, rows, record["instances_failed"], run.warning, record.get("stderr", "")
         )
 
-    def _start(
-        self, cursor: psycopg.RawCursor[Any], planned: Record, call: Call, folder: Path, journal: "_Journal"
-    ) -> Run:
-        admission = "SELECT sto._admit_client(sto._ticket(), $3, sto._shipped($1::text[], $2::bytea[]))"
-        # A Generator, which must be closed: it holds the connection's lock.
-        rows: Any = cursor.stream(admission, [*call.file_parameters(), json_text(planned["request"])])
-        with closing(rows):
-            lines = (line.encode() for (line,) in rows)
-            plan = replace(Plan.from_json(files.read_header(lines)), access=call.access, replay=call.replay)
-            plan = replace(plan, folders=[*plan.folders, *((folder, folder) for folder in call.folders)])
-            journal.run_id = plan.run_id
-            run = Run(plan, folder, journal)
-            # Only the server reads it by name. Without one, no rows stay behind if we are killed.
-            (folder / "output").unlink()
-            run.start(lines, folder / "cache", lambda: self._choose_launcher(plan))
-            # The connection is busy until the last line has been read, even if the run has failed already.
-            for _ in lines:
-                pass
-        return run
+    def _site(self, stack: ExitStack) -> Site:
+        """`stack` is closed after the run."""
+        return ThisHost(self._choose_launcher)
+
+
+def _start(
+    cursor: psycopg.RawCursor[Any], planned: Record, call: Call, folder: Path, journal: "_Journal", site: Site
+) -> Run:
+    admission = "SELECT sto._admit_client(sto._ticket(), $3, sto._shipped($1::text[], $2::bytea[]))"
+    # A Generator, which must be closed: it holds the connection's lock.
+    rows: Any = cursor.stream(admission, [*call.file_parameters(), json_text(planned["request"])])
+    with closing(rows):
+        lines = (line.encode() for (line,) in rows)
+        plan = replace(
+            Plan.from_json(files.read_header(lines), site.slots), access=call.access, replay=call.replay
+        )
+        plan = replace(plan, folders=[*plan.folders, *((folder, folder) for folder in call.folders)])
+        journal.run_id = plan.run_id
+        run = Run(plan, folder, journal, site)
+        # Only the server reads it by name. Without one, no rows stay behind if we are killed.
+        (folder / "output").unlink()
+        run.start(lines, folder / "cache")
+        # The connection is busy until the last line has been read, even if the run has failed already.
+        for _ in lines:
+            pass
+    return run
 
 
 def _plan(cursor: psycopg.RawCursor[Any], target: str, call: Call) -> tuple[Record, Record]:
@@ -130,10 +142,12 @@ class _Journal:
 
     def __init__(
         self,
+        placement: str,
         connect: Callable[[], Connection] | None,
         on_progress: Callable[[Progress], None] | None,
         on_instances: Callable[[list[Record]], None] | None,
     ) -> None:
+        self._placement = placement
         self._connect = connect
         self._on_progress = on_progress
         self._on_instances = on_instances
@@ -162,11 +176,12 @@ class _Journal:
             self._on_progress(Progress(record["rows_in"], record["rows_out"], done, record.get("instances")))
         if self._connect is None:
             return
+        record = record | {"placement": self._placement}
         try:
             self._connection = self._connection or self._connect()
             self._connection.execute(
                 "SELECT sto._write_records(sto._ticket(), %s, sto._parse_json(%s), sto._parse_json(%s))",
-                [self.run_id, json.dumps(record | {"placement": "client"}), json.dumps(instances)],
+                [self.run_id, json.dumps(record), json.dumps(instances)],
             )
         except (psycopg.Error, Error) as error:
             # The rows are right all the same, so this does not fail the call.

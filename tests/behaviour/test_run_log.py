@@ -1,5 +1,6 @@
 """The run log, and on_error => 'skip'."""
 
+import socket
 import threading
 
 import pytest
@@ -34,6 +35,7 @@ def test_a_run_and_its_instances_are_recorded(operator):
     assert sorted((i["key"], i["rows_in"], i["rows_out"], i["exit_status"]) for i in instances) == [
         (str(store), 4, 4 * (store != 4), 0) for store in range(5)
     ]
+    assert {i["host"] for i in instances} == {socket.gethostname()}
 
 
 def test_a_failure_outlives_the_rollback(operator):

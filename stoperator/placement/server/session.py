@@ -15,6 +15,7 @@ from stoperator.engine.launch.choose import host_launcher
 from stoperator.engine.plan import Plan
 from stoperator.engine.pump import NAP_SECONDS, PIPE_BYTES, widen
 from stoperator.engine.run import Run
+from stoperator.engine.site import ThisHost
 from stoperator.errors import Cancelled, Error, with_sqlstate
 from stoperator.placement.server import state
 from stoperator.placement.server.backend import Backend
@@ -47,13 +48,10 @@ class Session:
                 (folder / "plan").unlink()
                 plan = Plan.from_json(header)
                 journal = state.RunLog(self.log / str(header["role_id"]), plan.run_id, folder)
-                self.run = Run(plan, folder.absolute(), journal)
                 hidden = _hidden_paths(header["hidden"])
-                self.run.start(
-                    lines,
-                    state.FILE_CACHE,
-                    lambda: host_launcher(plan, header["bubblewrap"], hidden, self.builds),
-                )
+                site = ThisHost(lambda plan: host_launcher(plan, header["bubblewrap"], hidden, self.builds))
+                self.run = Run(plan, folder.absolute(), journal, site)
+                self.run.start(lines, state.FILE_CACHE)
         except BaseException:
             os.close(self._lock)
             raise

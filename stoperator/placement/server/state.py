@@ -11,6 +11,7 @@ from typing import Any
 
 import psutil
 
+from stoperator.engine import files
 from stoperator.engine.environments import store
 from stoperator.engine.records import Record, ending
 from stoperator.errors import EngineUnavailable
@@ -24,7 +25,6 @@ ENGINE_LOG = Path("stoperator/engine.log")
 
 ENGINE_STOPPED = EngineUnavailable("the engine was stopped in mid-run", hint="Run the call again.")
 
-_UNUSED_FILE_SECONDS = 3600
 # Listing sto.runs reads a file for each run.
 _MOST_RUNS_A_ROLE = 20_000
 
@@ -67,14 +67,12 @@ def expire_runs(database_log: Path, retention: float) -> None:
 def expire_cached_files() -> None:
     # A run that is being opened may count on any of them.
     if not any(RUNS.glob("*/plan")):
-        for path in FILE_CACHE.glob("*"):
-            if _modified(path) < time.time() - _UNUSED_FILE_SECONDS:
-                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        files.expire(FILE_CACHE)
 
 
 def expire_builds(database_builds: Path, locks: list[str], seconds_ago: float) -> None:
     """`locks` were the catalog's a while ago, and lack any whose transaction had yet to commit."""
-    store.sweep(database_builds, locks, seconds_ago + _UNUSED_FILE_SECONDS)
+    store.sweep(database_builds, locks, seconds_ago + files.UNUSED_SECONDS)
     for builds in BUILDS.glob("*"):
         if not Path("base", builds.name).exists() and not any(Path("pg_tblspc").glob(f"*/*/{builds.name}")):
             store.sweep(builds, idle_seconds=0)
