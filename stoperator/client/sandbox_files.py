@@ -14,6 +14,7 @@ from typing import ClassVar
 
 from stoperator.client.errors import MissingFile
 from stoperator.engine.machine import size
+from stoperator.engine.temporary import own_prefix
 
 MOST_BYTES = 256 << 20
 
@@ -22,7 +23,7 @@ class WrittenFiles:
     latest: ClassVar[WrittenFiles | None] = None
 
     def __init__(self) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="stoperator-")
+        self._folder = tempfile.TemporaryDirectory(prefix=own_prefix())
         self._instances: list[Path] = []
         self._room = MOST_BYTES
         self._lock = threading.Lock()

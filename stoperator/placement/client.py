@@ -21,6 +21,7 @@ from stoperator.engine.plan import Plan
 from stoperator.engine.records import Record
 from stoperator.engine.run import Run
 from stoperator.engine.site import Site, ThisHost
+from stoperator.engine.temporary import own_prefix
 from stoperator.errors import Cancelled, Error, translated_errors
 from stoperator.placement.call import Call, Connection, Outcome, Progress
 from stoperator.placement.copy_out import copy_out
@@ -59,7 +60,7 @@ class ClientPlacement:
             site = self._site(stack)
             journal = _Journal(self.name, self._connect, on_progress, self._on_instances)
             stack.callback(journal.close)
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stoperator-")))
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=own_prefix())))
             run = stack.enter_context(closing(_start(cursor, planned, call, folder, journal, site)))
             try:
                 with translated_errors(), connection.transaction():

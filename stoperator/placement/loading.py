@@ -11,7 +11,8 @@ from stoperator.engine.records import Record
 from stoperator.engine.run import Run
 from stoperator.errors import Cancelled, Error
 
-_TICK_SECONDS = 0.1
+_STAGE = "pg_temp.stoperator_stage"
+_LONGEST_WAIT_SECONDS = 0.25
 # A COPY holds back cancels and errors while it waits for rows, so it is ended when they pause this long.
 _QUIET_SECONDS = 1
 
@@ -22,23 +23,35 @@ def json_text(record: Record) -> str:
 
 
 def load(cursor: psycopg.RawCursor[Any], planned: Record, target: Record, run: Run) -> int:
+    """Inside a transaction. To its triggers, rules and constraints, the target gets one statement."""
     if run.failure:
         raise run.failure
     if target["create"]:
         cursor.execute(target["create"])
+    if target["create"] or (target["takes_copy"] and not _has_triggers(cursor, target["name"])):
+        return _copy(cursor, f"{target['copy']} STDIN {planned['copy_options']}", run)
+    columns = ", ".join(f"c{n} {column.type}" for n, column in enumerate(run.plan.output))
+    cursor.execute(f"CREATE TABLE {_STAGE} ({columns})")
+    _copy(cursor, f"COPY {_STAGE} FROM STDIN {planned['copy_options']}", run)
+    loaded = cursor.execute(f"{target['insert']} TABLE {_STAGE}").rowcount
+    cursor.execute(f"DROP TABLE {_STAGE}")
+    return loaded
+
+
+def _has_triggers(cursor: psycopg.RawCursor[Any], table: str) -> bool:
+    """Foreign keys and deferrable constraints count."""
+    query = "SELECT relhastriggers FROM pg_catalog.pg_class WHERE oid = $1::text::regclass"
+    [(has_triggers,)] = cursor.execute(query, [table])
+    return bool(has_triggers)
+
+
+def _copy(cursor: psycopg.RawCursor[Any], statement: str, run: Run) -> int:
     chunks = _Chunks(cursor, run)
     loaded = 0
-    if not target["takes_copy"]:
-        [(rows,)] = cursor.execute(
-            "SELECT sto._parse_query($1, 'SELECT sto._chunk_text($1)')", [json_text(planned)]
-        )
-        while chunks.await_more():
-            loaded += cursor.execute(f"{target['insert']} {rows}", [chunks.take()]).rowcount
-        return loaded
     server = select.poll()
     server.register(cursor.connection.pgconn.socket, select.POLLIN)
     while chunks.await_more():
-        with cursor.copy(f"{target['copy']} STDIN {planned['copy_options']}") as copy:
+        with cursor.copy(statement) as copy:
             # libpq reports an error only once the COPY ends. If the server sent a notice, another COPY goes on.
             copy.write(chunks.take())
             while not server.poll(0) and chunks.come_within(_QUIET_SECONDS):
@@ -67,12 +80,12 @@ class _Chunks:
 
     def await_more(self) -> bool:
         """False after the last. It waits inside statements, since only there does PostgreSQL heed a cancel."""
-        is_ready = self.come_within(_TICK_SECONDS)
-        while time.monotonic() < self._deadline:
-            if is_ready or self._is_done:
-                return is_ready
-            self._cursor.execute("SELECT pg_sleep($1)", [_TICK_SECONDS])
-            is_ready = self.come_within(0)
+        started = time.monotonic()
+        while (now := time.monotonic()) < self._deadline:
+            if self.come_within(0) or self._is_done:
+                return bool(self._cuts)
+            # Short waits at first, so that a quick script is not kept waiting.
+            self._cursor.execute("SELECT pg_sleep($1)", [min((now - started) / 16, _LONGEST_WAIT_SECONDS)])
         raise Cancelled("canceling the run due to statement timeout")
 
     def take(self) -> bytes:

@@ -245,12 +245,13 @@ def test_a_vanished_client(calls, settings):
     calls.end("")
 
 
-def test_a_killed_client_takes_its_own_scripts_along(calls):
+def test_a_killed_client_takes_its_scripts_and_files_along(calls):
     calls.start([("client", "load")])
     calls.reach_their_phases()
     for caller in calls.callers:
         caller.program.kill()
     calls.lose_their_processes()
+    calls.lose_their_files()
 
 
 @pytest.mark.parametrize("victims", ["engine", "keeper", "engine and keeper"])

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from stoperator.engine import machine
+from stoperator.engine.temporary import own_prefix
 from stoperator.engine.warm.interpreter import Interpreter
 
 IDLE_SECONDS = 120
@@ -34,7 +35,8 @@ class Pool:
         self._has_janitor = False
 
     def new(self) -> Interpreter:
-        parent = self.folder or Path(tempfile.gettempdir())
+        if (parent := self.folder) is None:
+            return Interpreter(Path(tempfile.mkdtemp(prefix=own_prefix())))
         parent.mkdir(exist_ok=True)
         # Those of a process that was killed.
         for folder in parent.glob(f"{_FOLDER_PREFIX}[0-9]*-*"):
