@@ -1,12 +1,20 @@
 -- The columns of a source, of `returns` and of a table.
 
--- Whether the type is a date or a timestamp, or an array or a range of those.
-CREATE OR REPLACE FUNCTION sto._holds_dates(type_id oid) RETURNS boolean
+-- Where a type holds dates or timestamps: nowhere (NULL), throughout (true), or for a composite type a list with
+-- the same for each field. A domain, an array or a range is as what it is made of.
+CREATE OR REPLACE FUNCTION sto._dates_in(type_id oid) RETURNS jsonb
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN type_id = ANY ('{date,timestamp,timestamptz}'::regtype[]) OR sto._holds_dates(coalesce(
-        (SELECT nullif(greatest(typbasetype, typelem), 0) FROM pg_type WHERE oid = type_id),
-        (SELECT rngsubtype FROM pg_range WHERE type_id IN (rngtypid, rngmultitypid)))) IS true;
+    IF type_id = ANY ('{date,timestamp,timestamptz}'::regtype[]) THEN
+        RETURN 'true';
+    END IF;
+    RETURN coalesce(
+        sto._dates_in(coalesce(
+            (SELECT nullif(greatest(typbasetype, typelem), 0) FROM pg_type WHERE oid = type_id),
+            (SELECT rngsubtype FROM pg_range WHERE type_id IN (rngtypid, rngmultitypid)))),
+        (SELECT jsonb_agg(dates ORDER BY attnum) FROM pg_attribute, sto._dates_in(atttypid) AS dates
+            WHERE attrelid = (SELECT typrelid FROM pg_type WHERE oid = type_id) AND attnum > 0 AND NOT attisdropped
+            HAVING count(dates) > 0));
 END $$;
 
 -- `base` is the type under any domains. `kind` tells the engine which spellings to accept.
@@ -15,6 +23,7 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_iden
 DECLARE
     base text := type;
     entry record;
+    dates jsonb;
 BEGIN
     LOOP
         SELECT typtype, typbasetype, typtypmod, typcategory INTO entry FROM pg_type WHERE oid = type_id;
@@ -22,8 +31,11 @@ BEGIN
         type_id := entry.typbasetype;
         base := format_type(type_id, entry.typtypmod);
     END LOOP;
+    IF entry.typcategory IN ('A', 'R', 'C') THEN
+        dates := sto._dates_in(type_id);
+    END IF;
     RETURN jsonb_build_object(
-        'name', name, 'type', type, 'base', format_type(type_id, -1), 'is_pseudo', entry.typtype = 'p',
+        'dates', dates, 'name', name, 'type', type, 'base', format_type(type_id, -1), 'is_pseudo', entry.typtype = 'p',
         'kind', CASE
             WHEN type_id = ANY ('{int2,int4,int8}'::regtype[]) THEN 'integer'
             WHEN type_id = ANY ('{float4,float8,numeric}'::regtype[]) THEN 'number'
@@ -31,7 +43,7 @@ BEGIN
             WHEN type_id = ANY ('{timestamp,timestamptz}'::regtype[]) THEN 'timestamp'
             WHEN type_id = 'bytea'::regtype THEN 'bytea'
             WHEN type_id = ANY ('{bool,time,timetz,interval,uuid,money,oid,inet,cidr,macaddr}'::regtype[]) THEN 'word'
-            WHEN entry.typcategory IN ('A', 'R') AND sto._holds_dates(type_id) THEN 'dates'
+            WHEN dates IS NOT NULL THEN 'dates'
             ELSE 'text' END,
         'length', CASE
             WHEN type_id = ANY ('{varchar,bpchar}'::regtype[]) THEN nullif(rtrim(split_part(base, '(', 2), ')'), '')::int
@@ -158,6 +170,8 @@ BEGIN
     type_id := sto._evaluate(caller_path, format('SELECT %L::pg_catalog.regtype::pg_catalog.oid', parts[2]));
     IF type_id IS NULL OR cardinality(parse_ident(parts[1])) > 1 OR parts[2] ~ '^[0-9-]' THEN
         RAISE syntax_error USING MESSAGE = 'a column needs a name and a type';
+    ELSIF name::text <> (parse_ident(parts[1]))[1] THEN
+        RAISE name_too_long USING MESSAGE = 'a name has at most 63 bytes';
     ELSIF parts[2] NOT LIKE '%(%' AND type_id <> ALL ('{bpchar,_bpchar,bit,_bit,interval,_interval}'::regtype[]) THEN
         RETURN sto._column(name, type_id, format_type(type_id, -1));
     END IF;

@@ -80,7 +80,7 @@ def lay_out(plan: Plan, cache: Path, root: Path) -> None:
     for spelling, schema in plan.folders:
         files = shipped + [file for file in plan.files if file.schema == schema]
         for folder in dict.fromkeys([spelling, schema]):
-            if files and "/" not in folder and folder not in (".", ".."):
+            if "/" not in folder and folder not in (".", ".."):
                 places[root / folder] = files
     rank = {schema: index for index, (_, schema) in reversed(list(enumerate(plan.folders, 1)))}
     places[root] = sorted(plan.files, key=lambda file: rank.get(file.schema or "", 0))

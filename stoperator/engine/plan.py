@@ -23,6 +23,8 @@ class Column:
     base: str
     kind: str
     length: int | None
+    # For the kind "dates", as sto._dates_in gives it.
+    dates: Any = None
 
 
 @dataclass(frozen=True)
@@ -177,7 +179,7 @@ class Plan:
 
 
 def _columns(listed: list[dict[str, Any]]) -> list[Column]:
-    return [Column(c["name"], c["type"], c["base"], c["kind"], c["length"]) for c in listed]
+    return [Column(c["name"], c["type"], c["base"], c["kind"], c["length"], c.get("dates")) for c in listed]
 
 
 def _access(granted: dict[str, Any]) -> Access:

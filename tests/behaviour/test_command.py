@@ -28,9 +28,9 @@ def test_the_command_runs_under_bash(operator):
 
 
 def test_each_instance_has_a_fresh_writable_folder(operator):
-    command = "ls -A | wc -l; mkdir made && touch .mark"
-    rows = operator.rows("VALUES (1), (2), (3)", command, returns="n int", partition_by="1", amps=1)
-    assert rows == [(0,)] * 3
+    command = "find . -mindepth 1; mkdir made && touch .mark public/out"
+    rows = operator.rows("VALUES (1), (2), (3)", command, returns="s text", partition_by="1", amps=1)
+    assert rows == [("./public",)] * 3
 
 
 def test_files_are_under_their_schema_and_beside_the_command(operator):

@@ -10,7 +10,9 @@ from stoperator import errors
 TYPES = """
     CREATE DOMAIN code AS varchar(3); CREATE DOMAIN codes AS varchar(3)[]; CREATE DOMAIN inner_code AS code;
     CREATE DOMAIN positive AS int CHECK (VALUE > 0); CREATE DOMAIN required AS text NOT NULL;
-    CREATE DOMAIN day AS date; CREATE TYPE mood AS ENUM ('ok'); CREATE TYPE coded AS (c varchar(3))"""
+    CREATE DOMAIN day AS date; CREATE TYPE mood AS ENUM ('ok'); CREATE TYPE coded AS (c varchar(3));
+    CREATE TYPE event AS (note text, gone int, day day); ALTER TYPE event DROP ATTRIBUTE gone;
+    CREATE TYPE diary AS (events event[], ends timestamp[], note text)"""
 DAY = date(2024, 2, 3)
 ACCEPTED = [
     ("int", " 12 ", 12),
@@ -36,6 +38,8 @@ ACCEPTED = [
     ("date", "3 Feb 2024", DAY),
     ("day", "2024-02-03 00:00:00", DAY),
     ("date[]", "{2024-02-03}", [DAY]),
+    ("event", '("03/02/24, ""a)",2024-02-03)', '("03/02/24, ""a)",2024-02-03)'),
+    ("diary", r'("{""(3/2/24,2024-02-03)"",NULL}",,today)', r'("{""(3/2/24,2024-02-03)"",NULL}",,today)'),
     ("time", " 04:05 ", time(4, 5)),
     ("timestamp", " 2024-02-03T04:05:06 ", datetime(2024, 2, 3, 4, 5, 6)),
     ("timestamptz", "2024-02-03 04:05+01:00", datetime(2024, 2, 3, 3, 5, tzinfo=UTC)),
@@ -74,6 +78,11 @@ REFUSED = [
     ("date[]", "{03-Feb-24}", "ambiguous date"),
     ("day[]", "{03/02/24}", "ambiguous date"),
     ("daterange[]", '{"[03/02/24,)"}', "ambiguous date"),
+    ("event", "(a,03/02/24)", "ambiguous date"),
+    ("event", r' ("a,"")\\",2024-02-03","03/02/2024")', "ambiguous date"),
+    ("event[]", '[1:2]={"(a,2024-02-03)", "(b,today)"}', "ambiguous date"),
+    ("diary", '("{""(a,03/02/24)""}",,)', "ambiguous date"),
+    ("diary", '(,"{03/02/24}",)', "ambiguous date"),
     ("bytea", "0g", "not hex"),
     ("bytea", "abc", "not hex"),
     ("json", "{", "not a valid json"),

@@ -75,8 +75,24 @@ def test_the_targets_own_rules_fail_the_call(operator):
 
 def test_odd_names(operator):
     operator.execute('CREATE SCHEMA "My.Schema"')
-    returns = f'"order" int, "A ""b""" int, {"x" * 70} int'
+    returns = f'"order" int, "A ""b""" int, {"x" * 63} int'
+    with pytest.raises(errors.InvalidReturns, match="at most 63 bytes"):
+        operator.run_into("t", "SELECT 1", "cat", returns=f"{'é' * 32} int")
     for target in ('"My.Schema"."a""b"', '"select"', "Mixed", "été", '"2024"', "pg_temp.brief", "y" * 70):
         operator.run_into(target, "SELECT 1, 2, 3", "cat", returns=returns)
         operator.run_into(target, "SELECT 1, 2, 3", "cat", returns=returns)
         assert table(operator, target) == [(1, 2, 3)] * 2, target
+
+
+@pytest.mark.parametrize("type", ["int", "bigint"])
+def test_the_target_gets_one_statement_however_the_rows_come(operator, type):
+    operator.execute("""
+        CREATE TABLE t (n int PRIMARY KEY, parent int REFERENCES t, filler text); CREATE TABLE fired (rows bigint);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN RAISE NOTICE ''noted''; INSERT INTO fired SELECT count(*) FROM added; RETURN NULL; END';
+        CREATE TRIGGER note AFTER INSERT ON t REFERENCING NEW TABLE AS added EXECUTE FUNCTION note()""")
+    command = "for n in {1..20}; do printf '%s\\t21\\t%100000s\\n' $n x; done; sleep 0.1; echo '21\t\t'"
+    returns = f"n {type}, parent int, filler text"
+    assert operator.run_into("t", None, command, returns=returns, amps=1).rows == 21
+    assert operator.run_into("t", None, "true", returns=returns).rows == 0
+    assert table(operator, "fired") == [(0,), (21,)]

@@ -50,7 +50,9 @@ def confined_variables(path: str) -> dict[str, str]:
 
 def command_line(plan: Plan, folder: Path, setup: str = "", last_check: str = "true") -> list[str]:
     """An outer shell stays as the command's parent, so that a death by signal always shows as 128 + n."""
-    links = f"cp -Rs {shlex.quote(str(folder / 'files'))}/. . 2>&3 || exit;" if plan.files else ""
+    links = (
+        f"cp -Rs {shlex.quote(str(folder / 'files'))}/. . 2>&3 || exit;" if plan.files or plan.folders else ""
+    )
     # When memory runs out, the kernel should pick a script and not PostgreSQL.
     outer = (
         f"exec 3>&2 2>/dev/null; echo 1000 >/proc/self/oom_score_adj; ulimit -c 0; {setup} {links}"

@@ -17,11 +17,11 @@ class FieldChecker:
         self._columns = columns
         by_kind = defaultdict(list)
         for index, column in enumerate(columns):
-            by_kind[column.kind].append(index)
+            by_kind[column.kind, str(column.dates)].append(index)
         self._rules = [
             (rule, np.array(indices))
-            for kind, indices in by_kind.items()
-            if (rule := values.rule_for(kind, dialect))
+            for indices in by_kind.values()
+            if (rule := values.rule_for(columns[indices[0]], dialect))
         ]
         self._limited = np.array([index for index, column in enumerate(columns) if column.length], np.intp)
         self._lengths = np.array([column.length for column in columns if column.length])

@@ -9,13 +9,16 @@ from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stoperator.engine.plan import Column
 from stoperator.engine.wire import marks
-from stoperator.engine.wire.escapes import BACKSLASH
+from stoperator.engine.wire.composites import date_fields
+from stoperator.engine.wire.escapes import BACKSLASH, as_printed, escape
 
 _NUMBER = re.compile(rb"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?")
 _YEAR_FIRST = re.compile(
@@ -46,7 +49,7 @@ class Refused(Exception):
 Rule = Callable[[pa.Array], pa.Array]
 
 
-def rule_for(kind: str, dialect: str) -> Rule | None:
+def rule_for(column: Column, dialect: str) -> Rule | None:
     date = partial(_dates, _teradata_date if dialect == "teradata" else _date)
     rules: dict[str, Rule] = {
         "integer": _integers,
@@ -54,10 +57,10 @@ def rule_for(kind: str, dialect: str) -> Rule | None:
         "word": _trimmed,
         "date": date,
         "timestamp": date,
-        "dates": _nested_dates,
+        "dates": partial(_nested_dates, column.dates),
         "bytea": _bytea,
     }
-    return rules.get(kind)
+    return rules.get(column.kind)
 
 
 def strings(data: bytes, offsets: np.ndarray) -> pa.Array:
@@ -182,9 +185,14 @@ def _teradata_date(value: bytes) -> bytes:
     return day.date().isoformat().encode() + value[8:]
 
 
-def _nested_dates(values: pa.Array) -> pa.Array:
-    """Arrays and ranges of dates."""
-    _require(values, _ONLY_ISO_DATES, Refused("holds an ambiguous date, or something else", _WRITE_ISO))
+def _nested_dates(dates: Any, values: pa.Array) -> pa.Array:
+    """Arrays, ranges and composite values."""
+
+    def dates_alone(value: bytes) -> bytes:
+        return escape(",".join(date_fields(as_printed(value), dates)).encode(), b"")
+
+    found = _each(dates_alone, values) if isinstance(dates, list) else values
+    _require(found, _ONLY_ISO_DATES, Refused("holds an ambiguous date, or something else", _WRITE_ISO))
     return values
 
 
