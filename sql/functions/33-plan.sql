@@ -65,7 +65,9 @@ CREATE OR REPLACE FUNCTION sto._plan(
     delimiter text DEFAULT NULL, quotechar text DEFAULT NULL, charset text DEFAULT NULL, auth text DEFAULT NULL,
     amps int DEFAULT NULL, timeout float8 DEFAULT NULL, memory_limit text DEFAULT NULL, file_path text DEFAULT NULL,
     environment text DEFAULT NULL, on_error text DEFAULT NULL, start text DEFAULT NULL, tags text[] DEFAULT NULL,
-    dialect text DEFAULT NULL, protocol text DEFAULT NULL, only_key text[] DEFAULT NULL
+    dialect text DEFAULT NULL, protocol text DEFAULT NULL, only_key text[] DEFAULT NULL,
+    -- The name by which keys know the source, for a sample that stands in for a table.
+    source_alias text DEFAULT NULL
 ) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -88,7 +90,7 @@ BEGIN
     END IF;
 
     IF source IS NOT NULL THEN
-        described := sto._source(caller_path, source);
+        described := sto._source(caller_path, source) || jsonb_strip_nulls(jsonb_build_object('alias', source_alias));
         IF distribution <> 'any' THEN
             keys := sto._split(coalesce(partition_by, hash_by), distribution || '_by', 'ST004');
         END IF;

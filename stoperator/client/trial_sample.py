@@ -55,4 +55,5 @@ def sampled(connection: Connection, call: Call, limit: int, table: str, say: Cal
     named = (
         f"{column} AS {sql.Identifier(name).as_string()}" for column, name in zip(columns, names, strict=True)
     )
-    return replace(call, source=f"SELECT {', '.join(named)} FROM {table}")
+    options = {**call.options, "source_alias": source["alias"]}
+    return replace(call, source=f"SELECT {', '.join(named)} FROM {table}", options=options)

@@ -255,5 +255,8 @@ def test_the_command_line_samples_by_any_key_and_reports_skips(cli, sales):
     assert done.stdout == "column1\n4\n"
     assert "2 whole partitions: 7 of 9 rows" in done.stderr and "without the authorization" in done.stderr
     assert "Skipped partition store % 2 = 1, 2 = x: the script exited with status 1" in done.stderr
+    keys = ["--partition-by", "sales.store", "--order-by", "sales.code"]
+    done = cli("test", "--source", "sales", *keys, "--returns", "n int", "--format", "csv", "wc -l")
+    assert sorted(done.stdout.split()) == ["2", "3", "4", "n"]
     assert "cannot be a key" in cli("test", "--source", "sales", "--partition-by", "absent", "cat").stderr
     assert "--row-limit takes 1 or more" in cli("test", "--source", "sales", "--row-limit", "0", "cat").stderr
