@@ -1,5 +1,6 @@
 """`stoperator runs` and `stoperator replay`: seeing what ran, and running one instance again."""
 
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Annotated
 
@@ -19,12 +20,18 @@ _LISTING = """(
     ORDER BY started_at DESC LIMIT {limit})"""
 
 
+class _State(StrEnum):
+    running = auto()
+    succeeded = auto()
+    partial = auto()
+    failed = auto()
+    cancelled = auto()
+
+
 def runs(
     run: Annotated[str | None, typer.Argument(help="Show this run: its id, or the start of it.")] = None,
     tag: Annotated[list[str] | None, typer.Option(help="Only runs with this tag. Repeatable.")] = None,
-    state: Annotated[
-        str | None, typer.Option(help="Only those running, succeeded, partial, failed or cancelled.")
-    ] = None,
+    state: Annotated[_State | None, typer.Option(help="Only runs in this state.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="How many of the latest to list.")] = 20,
     format: Annotated[Format, typer.Option(help="How to print the list.")] = Format.table,
     url: Url = None,
@@ -43,7 +50,9 @@ def runs(
             print_report(connection, find_run(connection, run))
             return
         shown_id = sql.SQL("left(run_id::text, 8)" if format is Format.table else "run_id")
-        listing = sql.SQL(_LISTING).format(id=shown_id, tags=tag or [], state=state, limit=limit)
+        listing = sql.SQL(_LISTING).format(
+            id=shown_id, tags=tag or [], state=state and state.value, limit=limit
+        )
         print_rows(connection, listing.as_string(connection), format)
 
 

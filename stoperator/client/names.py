@@ -22,7 +22,17 @@ _TABLE_NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
 
 
 def quoted(*parts: str) -> str:
+    for part in parts:
+        _check_length(part)
     return sql.Identifier(*parts).as_string()
+
+
+def _check_length(name: str) -> None:
+    if len(name.encode()) > _NAME_BYTES:
+        raise WrongValue(
+            f"PostgreSQL would cut the name {name!r} short",
+            hint=f"Rename it, in at most {_NAME_BYTES} bytes.",
+        )
 
 
 def in_schema(schema_name: str, table_name: str) -> str:
@@ -80,10 +90,7 @@ def table_named(connection: Connection, table_name: str, schema_name: str | None
     check_text("table_name", table_name)
     if schema_name is None and (parts := _TABLE_NAME.fullmatch(table_name)):
         schema_name, table_name = parts[1] and _unquoted(parts[1]), _unquoted(parts[2])
-    if len(table_name.encode()) > _NAME_BYTES:
-        raise WrongValue(
-            f"PostgreSQL would cut {table_name!r} short", hint=f"Use at most {_NAME_BYTES} bytes."
-        )
+    _check_length(table_name)
     return TableName(schema_name and schema_named(connection, schema_name), table_name)
 
 

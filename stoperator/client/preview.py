@@ -15,7 +15,7 @@ _CELL_CHARACTERS = 50
 _ELLIPSIS = "..."
 
 
-@dataclass
+@dataclass(slots=True)
 class Display:
     """Options for what is printed, set as attributes of `stoperator.display`.
 

@@ -15,10 +15,12 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet
 
+from stoperator.client.names import column_named
 from stoperator.client.reading.delimited import load_delimited
 from stoperator.client.reading.duck import connect
 from stoperator.client.reading.json_lines import load_json
 from stoperator.client.reading.options import Options, spelled
+from stoperator.engine.temporary import own_prefix
 from stoperator.errors import InputFileError
 from stoperator.guest.csv_copy import TYPE_KEY
 
@@ -38,7 +40,7 @@ def read_file(
     encoding: str = "utf-8-sig",
     date_order: str | None = None,
     decimal: str | None = None,
-    text_columns: Collection[str] = (),
+    text_columns: str | Collection[str] = (),
 ) -> pa.RecordBatchReader:
     """Read a local table, in batches. Anything ambiguous is an error that names the option for it.
 
@@ -47,13 +49,30 @@ def read_file(
     >>> read_file(scripts.parent / "barrier.csv", text_columns=["id"]).read_all().to_pylist()
     [{'id': '1', 'name': 'Old Macdonald Had A Farm'}]
     """
-    options = Options(delimiter, quote, header, skip_rows, encoding, date_order, decimal, text_columns)
-    stream = _schema_then_batches(Path(path), options)
+    texts = (text_columns,) if isinstance(text_columns, str) else tuple(text_columns)
+    options = Options(delimiter, quote, header, skip_rows, encoding, date_order, decimal, texts)
+    if _suffix(Path(path)) in PARQUET:
+        options.allow_only("Parquet")
+    elif _suffix(Path(path)) in JSON:
+        options.allow_only("JSON", "encoding", "date_order", "text_columns")
+    rows = read(Path(path), options)
+    for name in texts:
+        column_named(name, rows.schema.names, owner=str(path))
+    return rows
+
+
+def read(path: Path, options: Options) -> pa.RecordBatchReader:
+    """For options that no user chose: those that the file has no use for are passed over."""
+    stream = _schema_then_batches(path, options)
     return pa.RecordBatchReader.from_batches(next(stream), stream)
 
 
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def _schema_then_batches(path: Path, options: Options) -> Generator[pa.Schema | pa.RecordBatch, None, None]:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = _suffix(path)
     with _errors_naming(path):
         if suffix in SPREADSHEETS:
             raise InputFileError("spreadsheets are not read", hint="Save the sheet as CSV.")
@@ -74,7 +93,7 @@ def _text(path: Path, suffix: str, options: Options) -> Iterator[pa.Schema | pa.
     load = load_json if suffix in JSON else load_delimited
     with (
         opener(path, "rt", encoding=options.encoding) as text,
-        tempfile.TemporaryDirectory(prefix="stoperator-") as scratch,
+        tempfile.TemporaryDirectory(prefix=own_prefix()) as scratch,
         connect(scratch) as database,
     ):
         columns = load(database, text, Path(scratch, "input"), options)

@@ -25,7 +25,8 @@ from stoperator.client.download import to_pandas
 from stoperator.client.errors import ConflictingArguments, MissingFile, WrongValue
 from stoperator.client.local_files import FilePath, check_path, path_list
 from stoperator.client.names import match_name
-from stoperator.client.reader import read_file
+from stoperator.client.reader import read
+from stoperator.client.reading.options import Options
 from stoperator.client.trial import Trial, files_named_in, image_for
 from stoperator.client.upload import upload
 from stoperator.harmless import harmless
@@ -159,6 +160,4 @@ def _read(script: ScriptArguments, file: InputFile, text_columns: list[str]) -> 
     # A tab is teradataml's default, but no one means it for a file that is called CSV.
     usual = None if ".csv" in map(str.lower, path.suffixes) else "\t"
     delimiter = usual if file.delimiter is None else file.delimiter
-    return read_file(
-        path, delimiter=delimiter, quote=file.quote, header=file.has_header, text_columns=text_columns
-    )
+    return read(path, Options(delimiter, file.quote, file.has_header, text_columns=text_columns))

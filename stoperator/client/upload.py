@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping
-from difflib import get_close_matches
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psycopg
 import pyarrow as pa
 from psycopg import sql
 
+from stoperator.client.names import column_named, quoted
 from stoperator.client.settings import UTF8, settings
-from stoperator.errors import BadValue, InvalidOption, InvalidSource, InvalidTarget, translated_errors
+from stoperator.errors import BadValue, InvalidSource, InvalidTarget, translated_errors
 from stoperator.guest.channel import Refusal
 from stoperator.guest.csv_copy import column_type, encode
 from stoperator.placement.call import Connection
@@ -26,6 +27,12 @@ SLICE_BYTES = 256 * 1024
 COLUMNS = """
     SELECT attname::text, atttypid::regtype::text FROM pg_attribute
     WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+# For a type that has no empty value, the empty string is NULL.
+NEVER_EMPTY = """
+    SELECT string_agg(quote_ident(attname), ', ') FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+    WHERE attrelid = %s::regclass AND attname = ANY (%s)
+      AND (typcategory IN ('A', 'B', 'D', 'I', 'N', 'R', 'T') OR typname IN ('uuid', 'json', 'jsonb'))
 """
 
 
@@ -48,8 +55,9 @@ def upload(
         batches = _batches(data, text_columns=[name for name, kind in declared.items() if _is_text(kind)])
         if not batches.schema.names:
             raise InvalidSource("the data has no columns", hint="Give it at least one.")
+        chosen = {column_named(name, batches.schema.names): kind for name, kind in (types or {}).items()}
         if create:
-            _create(connection, table, batches.schema, declared, temporary)
+            _create(connection, table, batches.schema, chosen, temporary)
             targets = _columns(connection, table)
         else:
             targets = _matched(batches.schema.names, declared)
@@ -62,9 +70,10 @@ def _is_text(sql_type: str) -> bool:
 
 def _batches(data: Any, text_columns: Collection[str]) -> pa.RecordBatchReader:
     if isinstance(data, str | os.PathLike):
-        from stoperator.client.reader import read_file
+        from stoperator.client.reader import read
+        from stoperator.client.reading.options import Options
 
-        return read_file(data, text_columns=text_columns)
+        return read(Path(data), Options(text_columns=text_columns))
     if isinstance(data, pa.RecordBatchReader):
         return data
     if isinstance(data, pa.Table | pa.RecordBatch):
@@ -95,17 +104,15 @@ def _create(
     types: Mapping[str, str],
     temporary: bool,
 ) -> None:
-    chosen = {_find(name, schema.names, InvalidOption, "the data"): kind for name, kind in types.items()}
     columns = [
-        sql.Identifier(field.name) + sql.SQL(" " + (chosen.get(field.name) or column_type(field)))
-        for field in schema
+        sql.SQL(f"{quoted(field.name)} {types.get(field.name) or column_type(field)}") for field in schema
     ]
     statement = sql.SQL("CREATE TEMPORARY TABLE {} ({})" if temporary else "CREATE TABLE {} ({})")
     connection.execute(statement.format(table, sql.SQL(", ").join(columns)))
 
 
 def _matched(names: list[str], columns: Mapping[str, str]) -> dict[str, str]:
-    found = [_find(name, columns, InvalidTarget, "the table") for name in names]
+    found = [column_named(name, columns, "the table") for name in names]
     if repeated := [name for name in found if found.count(name) > 1]:
         raise InvalidTarget(
             f'the data has two columns for "{repeated[0]}"', hint="Drop or rename one of them."
@@ -113,27 +120,15 @@ def _matched(names: list[str], columns: Mapping[str, str]) -> dict[str, str]:
     return {name: columns[name] for name in found}
 
 
-def _find(name: str, names: Collection[str], mistake: type[InvalidOption | InvalidTarget], owner: str) -> str:
-    if name in names:
-        return name
-    alike = [other for other in names if other.casefold() == name.casefold()]
-    if len(alike) == 1:
-        return alike[0]
-    nearest = alike or get_close_matches(name, names, n=1)
-    raise mistake(
-        f'{owner} has no column "{name}"',
-        detail=f"Its columns are: {', '.join(names)}.",
-        hint=f'Did you mean "{nearest[0]}"?' if nearest else "Rename or drop it.",
-    )
-
-
 def _copy(
     connection: Connection, table: sql.Composable, targets: Mapping[str, str], batches: pa.RecordBatchReader
 ) -> int:
     names = sql.SQL(", ").join(map(sql.Identifier, targets))
     with connection.cursor() as cursor:
+        [(never_empty,)] = cursor.execute(NEVER_EMPTY, [table.as_string(connection), list(targets)])
+        options = sql.SQL(f"FORMAT csv, FORCE_NULL ({never_empty})" if never_empty else "FORMAT csv")
         try:
-            with cursor.copy(sql.SQL("COPY {} ({}) FROM STDIN (FORMAT csv)").format(table, names)) as copy:
+            with cursor.copy(sql.SQL("COPY {} ({}) FROM STDIN ({})").format(table, names, options)) as copy:
                 for rows in _slices(batches):
                     copy.write(encode(rows, list(targets.values())))
         except psycopg.DataError as error:

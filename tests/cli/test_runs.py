@@ -34,7 +34,8 @@ def test_runs_are_listed_and_filtered(cli, run_id):
         104,
         1,
     )
-    assert run_id[:8] in cli("runs").stdout
+    assert run_id[:8] in cli("runs", "--state", "partial").stdout
+    assert "'faild' is not one of" in cli("runs", "--state", "faild").stderr
     assert "(0 rows)" in cli("runs", "--tag", "other").stdout
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
+from stoperator.client.errors import UnknownColumn
 from stoperator.client.reader import read_file
 from stoperator.client.reading.duck import connect
 from stoperator.errors import InputFileError, InvalidOption
@@ -141,6 +142,36 @@ def test_doubt_is_an_error_that_an_option_settles(read, content, words, options,
 def test_no_row_is_dropped(read, content, words):
     with pytest.raises(InputFileError, match=words):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ('s,n\n"",""\n,1\nb,\n', ["", None, "b"]),
+        ('s,n\n"",""\na,1\n"b",""\n', ["", "a", "b"]),
+        ('s, n\n"", ""\n , 1\nb, \n', ["", None, "b"]),
+        ('"s","n"\n"",""\n,"1"\n"b",\n', ["", None, "b"]),
+        ('"s","n"\n"a",""\n"",""\n\n"","1"\n"b",""\n', ["a", None, "b"]),
+        ('"s","n",\n"a","",\n"",1,\n"b","",\n', ["a", None, "b"]),
+    ],
+)
+def test_a_quoted_empty_field_is_empty_text_unless_the_writer_quotes_null_too(read, content, texts):
+    assert read(content).to_pydict() == {"s": texts, "n": [None, 1, None]}
+
+
+def test_without_a_header_the_first_row_shows_whether_the_writer_quotes_everything(read):
+    assert read('1,"a"\n2,""\n', header=False)["column2"].to_pylist() == ["a", None]
+    assert read('1,a\n2,""\n', header=False)["column2"].to_pylist() == ["a", ""]
+
+
+def test_an_option_that_would_do_nothing_is_refused(read):
+    assert read("id\n1\n", text_columns="ID").to_pydict() == {"id": ["1"]}
+    with pytest.raises(UnknownColumn, match="Did you mean 'price'"):
+        read(CLEAN, text_columns=["prise"])
+    with pytest.raises(InvalidOption, match=r"--skip-rows 1 .* JSON"):
+        read('{"a": 1}', "t.jsonl", skip_rows=1)
+    with pytest.raises(InvalidOption, match=r"--text-column a .* Parquet"):
+        read("", "t.parquet", text_columns=["a"])
 
 
 def test_a_skipped_title_is_announced(read):

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from psycopg import sql
 
 from stoperator.client.download import to_arrow, to_pandas
+from stoperator.client.errors import UnknownColumn, WrongValue
 from stoperator.client.upload import upload
-from stoperator.errors import BadValue, DatabaseError, InvalidOption, InvalidSource, InvalidTarget
+from stoperator.errors import BadValue, DatabaseError, InvalidSource, InvalidTarget
 
 T = sql.Identifier("t")
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0")) | st.sampled_from(
@@ -125,7 +126,7 @@ def test_appending_goes_by_name(db):
 @pytest.mark.parametrize(
     ("data", "mistake", "words"),
     [
-        (pa.table({"amuont": [1]}), InvalidTarget, 'Did you mean "amount"'),
+        (pa.table({"amuont": [1]}), UnknownColumn, "Did you mean 'amount'"),
         (pa.table({"amount": [1], "AMOUNT": [1]}), InvalidTarget, "two columns"),
         (pa.table({"amount": [1.0] * 100000 + [1.5]}), BadValue, "line 100001"),
         (pd.DataFrame({"amount": [1, "a"]}), BadValue, 'column "amount"'),
@@ -141,7 +142,7 @@ def test_a_failed_append_loads_nothing(db, data, mistake, words):
     assert rows(db) == []
 
 
-@pytest.mark.parametrize(("kinds", "mistake"), [({"x": "date"}, BadValue), ({"y": "int"}, InvalidOption)])
+@pytest.mark.parametrize(("kinds", "mistake"), [({"x": "date"}, BadValue), ({"y": "int"}, UnknownColumn)])
 def test_a_failed_load_leaves_no_table(db, kinds, mistake):
     with pytest.raises(mistake):
         upload(db, T, pa.table({"x": ["a"]}), types=kinds)
@@ -178,3 +179,17 @@ def test_field_metadata_is_never_sql(db):
     field = pa.field("x", pa.string(), metadata={"postgresql_type": "int, y int"})
     upload(db, T, pa.table([["a"]], pa.schema([field])))
     assert types(db) == ["text"]
+
+
+def test_a_name_that_postgresql_would_cut_is_refused(db):
+    with pytest.raises(WrongValue, match="at most 63 bytes"):
+        upload(db, T, pa.table({"é" * 32: [1]}))
+    upload(db, T, pa.table({"x" * 63: [1]}))
+    assert rows(db) == [(1,)]
+
+
+def test_a_quoted_empty_field_is_empty_text_or_null_as_the_column_allows(db, tmp_path):
+    db.execute("CREATE TABLE t (note text, n int, id uuid, absent text)")
+    (tmp_path / "t.csv").write_text('note,n,id\n"","",""\n,1,\n')
+    upload(db, T, tmp_path / "t.csv", create=False)
+    assert rows(db) == [("", None, None, None), (None, 1, None, None)]

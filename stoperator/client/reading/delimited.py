@@ -39,7 +39,10 @@ def load_delimited(
     make_room(database, len(layout.names), copy_text(head[layout.lines_before_data :], text, spool))
     _parse(database, spool, layout, options)
 
-    cell = "nullif(ltrim(c{}), '')" if layout.spaced else "c{}"
+    if layout.is_all_quoted:
+        _read_empty_as_null(database, layout)
+
+    cell = "(CASE c{0} WHEN '' THEN '' ELSE nullif(ltrim(c{0}), '') END)" if layout.spaced else "c{0}"
     every = [Column(database, name or f"column{n}", cell.format(n)) for n, name in enumerate(layout.names, 1)]
     # Spreadsheets add empty columns at the edges.
     columns = [
@@ -52,6 +55,18 @@ def load_delimited(
     readings = {c: numbers.get(c) or as_boolean(c) or as_dates(c, options.date_order) for c in typed}
     _warn_of_strays([column for column in typed if not readings[column]])
     return [(column.name, readings.get(column) or column.as_text()) for column in columns]
+
+
+def _read_empty_as_null(database: DuckDBPyConnection, layout: Layout) -> None:
+    """A writer that quotes everything also writes NULL as "", unless it has left some field bare."""
+    cells = [f"c{n}" for n, _ in enumerate(layout.names, 1)]
+    named = [cell for cell, name in zip(cells, layout.names, strict=True) if name] or cells
+    if not database.sql(
+        f"FROM cells WHERE {' OR '.join(f'{cell} IS NULL' for cell in named)} LIMIT 1"
+    ).fetchall():
+        values = ", ".join(f"nullif({cell}, '') AS {cell}" for cell in cells)
+        filled = " OR ".join(f"trim({cell}) <> ''" for cell in cells)
+        database.execute(f"CREATE OR REPLACE TABLE cells AS SELECT {values} FROM cells WHERE {filled}")
 
 
 def _warn_of_strays(texts: list[Column]) -> None:
@@ -77,8 +92,9 @@ def _parse(database: DuckDBPyConnection, body: Path, layout: Layout, options: Op
             {quoted(str(body))}, auto_detect = false, header = false,
             columns = {dict.fromkeys(names, "VARCHAR")}, delim = {quoted(layout.delimiter)},
             quote = {quoted(options.quote)}, escape = {quoted(options.quote)},
-            max_line_size = {LONGEST_ROW_BYTES}, buffer_size = {LONGEST_ROW_BYTES}, store_rejects = true)
-        WHERE {" OR ".join(f"trim({name}) <> ''" for name in names)}
+            max_line_size = {LONGEST_ROW_BYTES}, buffer_size = {LONGEST_ROW_BYTES}, store_rejects = true,
+            allow_quoted_nulls = false)
+        WHERE {" OR ".join(f"{name} = '' OR trim({name}) <> ''" for name in names)}
     """)
     # An empty row may have any number of fields.
     blank = quoted(f" \t\n{layout.delimiter}")

@@ -25,6 +25,7 @@ class Row:
     # Counted in lines, of which a row with a quoted line break has several.
     lines_through: int
     cells: list[str]
+    text: str
 
     @property
     def extent(self) -> int:
@@ -43,6 +44,8 @@ class Layout:
     lines_before_data: int
     # Typed as "a, b, c": the blanks are no part of the values.
     spaced: bool = False
+    # The first row has every word in quotes, as from a writer that quotes whatever it can.
+    is_all_quoted: bool = False
 
 
 def find_layout(head: list[str], options: Options) -> Layout:
@@ -55,7 +58,15 @@ def find_layout(head: list[str], options: Options) -> Layout:
     width, _ = _usual_width(rows)
     if options.header is False:
         skipped = every_row[: options.skip_rows or 0]
-        return Layout(delimiter, [""] * width, len(skipped), skipped[-1].lines_through if skipped else 0)
+        above = skipped[-1].lines_through if skipped else 0
+        return Layout(
+            delimiter,
+            [""] * width,
+            len(skipped),
+            above,
+            False,
+            _is_all_quoted(rows[0], delimiter, options.quote),
+        )
     start = 0 if options.skip_rows is not None else _header_position(rows, width)
     header = rows[start]
     if start:
@@ -76,7 +87,21 @@ def find_layout(head: list[str], options: Options) -> Layout:
     names = header.cells[: max(header.extent, width)]
     line = head[header.lines_through - 1]
     spaced = 0 < line.count(delimiter) == line.count(delimiter + " ")
-    return Layout(delimiter, names, header.number, header.lines_through, spaced)
+    return Layout(
+        delimiter,
+        names,
+        header.number,
+        header.lines_through,
+        spaced,
+        _is_all_quoted(header, delimiter, options.quote),
+    )
+
+
+def _is_all_quoted(row: Row, delimiter: str, quote: str) -> bool:
+    if not quote or quote not in row.text:
+        return False
+    bare = re.sub("{0}[^{0}]*{0}".format(re.escape(quote)), "", row.text)
+    return all(VALUE.fullmatch(cell) for cell in map(str.strip, bare.split(delimiter)) if cell)
 
 
 def _rows(head: list[str], delimiter: str, options: Options) -> list[Row]:
@@ -84,10 +109,11 @@ def _rows(head: list[str], delimiter: str, options: Options) -> list[Row]:
     plain = f"[^{re.escape(delimiter + options.quote)}\n]"
     shortened = (re.sub(f"({plain}{{200}}){plain}+", r"\1", line) for line in head)
     reader = csv.reader(shortened, delimiter=delimiter, quotechar=options.quote or None)
-    rows = []
+    rows: list[Row] = []
     try:
         for number, cells in enumerate(reader, 1):
-            rows.append(Row(number, reader.line_num, [cell.strip() for cell in cells]))
+            text = "".join(head[rows[-1].lines_through if rows else 0 : reader.line_num])
+            rows.append(Row(number, reader.line_num, [cell.strip() for cell in cells], text))
     except csv.Error:
         pass  # The rows so far will do. DuckDB judges the rest.
     return rows

@@ -23,14 +23,14 @@ _FLAGS = {
 
 @dataclass(frozen=True)
 class Options:
-    delimiter: str | None
-    quote: str
-    header: bool | None
-    skip_rows: int | None
-    encoding: str
-    date_order: str | None
-    decimal: str | None
-    text_columns: Collection[str]
+    delimiter: str | None = None
+    quote: str = '"'
+    header: bool | None = None
+    skip_rows: int | None = None
+    encoding: str = "utf-8-sig"
+    date_order: str | None = None
+    decimal: str | None = None
+    text_columns: Collection[str] = ()
 
     def __post_init__(self) -> None:
         marks = [mark for mark in (self.delimiter, self.quote or None) if mark is not None]
@@ -49,14 +49,22 @@ class Options:
         except LookupError:
             raise InvalidOption(f"unknown encoding {self.encoding!r}", hint="Try cp1252 or utf-16.") from None
 
+    def allow_only(self, format: str, *usable: str) -> None:
+        for name, default in vars(Options()).items():
+            if name not in usable and (value := getattr(self, name)) != default:
+                raise InvalidOption(
+                    f"{spelled(name, value)} does not apply to {format}", hint="Leave it out."
+                )
+
     def keeps_text(self, column: str) -> bool:
-        return column.casefold() in map(str.casefold, self.text_columns)
+        return column.lower() in map(str.lower, self.text_columns)
 
 
 def spelled(option: str, value: object) -> str:
     """An option as both the command line and Python take it."""
     if option == "header":
         return f"--{'' if value else 'no-'}header (read_file's header={value})"
-    in_python = [value] if option == "text_columns" else value
-    in_shell = value if str(value).isalnum() else repr(value)
-    return f"{_FLAGS[option]} {in_shell} (read_file's {option}={in_python!r})"
+    typed = value[0] if isinstance(value, tuple) else value
+    return (
+        f"{_FLAGS[option]} {typed if str(typed).isalnum() else repr(typed)} (read_file's {option}={value!r})"
+    )

@@ -64,7 +64,7 @@ class Column:
     def doubt(self, problem: str, value: str | None, remedy: str) -> InputFileError:
         return InputFileError(
             f'column "{self.name}": {value!r} {problem}',
-            hint=f"Give {remedy}, or keep the column as it is with {spelled('text_columns', self.name)}.",
+            hint=f"Give {remedy}, or keep the column as it is with {spelled('text_columns', (self.name,))}.",
         )
 
 
