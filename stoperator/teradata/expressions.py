@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-import datetime
 from dataclasses import replace
-from decimal import Decimal
+from functools import partial
 
 from sqlglot import exp
 
-from stoperator.teradata import aggregates, comparing, functions, operator, quoting, types, values
+from stoperator.teradata import (
+    aggregates,
+    comparing,
+    conditions,
+    functions,
+    operator,
+    ordering,
+    parameters,
+    quoting,
+    types,
+    values,
+)
 from stoperator.teradata.arithmetic import calculated
-from stoperator.teradata.refusal import Refusal, at, expect_only
+from stoperator.teradata.refusal import Refusal, at
 from stoperator.teradata.scope import Scope
 from stoperator.teradata.syntax.nodes import Conversion, Declared
 from stoperator.teradata.types import BOOLEAN, Kind, Type
 from stoperator.teradata.values import Value
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%"}
-_COMPARISONS = {"eq": "=", "neq": "<>", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
-_PARAMETER_TYPES: dict[type, Type] = {
-    bool: BOOLEAN,
-    float: types.FLOAT,
-    bytes: types.BYTES,
-    datetime.datetime: types.TIMESTAMP,
-    datetime.date: types.DATE,
-    datetime.time: Type("time(6) without time zone"),
-}
 
 
 def value(node: exp.Expr, scope: Scope) -> Value:
@@ -50,7 +51,7 @@ def _value(node: exp.Expr, scope: Scope) -> Value:
             type = Type(f"interval {node.text('unit').lower()}")
             return Value(f"INTERVAL {quoting.literal(node.this.name)} {node.text('unit').upper()}", type)
         case exp.Placeholder():
-            return _parameter(scope.context.parameters[int(node.this)])
+            return parameters.as_value(scope.context.parameters[int(node.this)])
         case exp.Parameter():
             if node.name.lower() not in scope.fields:
                 raise Refusal(f"no field is named {node.name}", "Name it in FastLoad's DEFINE.")
@@ -82,26 +83,12 @@ def _value(node: exp.Expr, scope: Scope) -> Value:
         case exp.Anonymous():
             return _call(node, scope)
         case exp.Window():
-            return _window(node, scope)
+            over = ordering.over(node, partial(value, scope=scope))
+            return _call(node.this, scope, over)
         case exp.Subquery():
             rows = scope.query(node, scope)
             return Value(f"({rows.sql})", rows.all_columns()[0].type)
-    return Value(_condition(node, scope), BOOLEAN)
-
-
-def _parameter(given: object) -> Value:
-    if given is None:
-        return values.NULL
-    if isinstance(given, str):
-        return values.text_literal(given)
-    for kind, type in _PARAMETER_TYPES.items():
-        if isinstance(given, kind):
-            spelled = type.sql.replace("without", "with") if getattr(given, "tzinfo", None) else type.sql
-            return Value(f"CAST({quoting.literal(given)} AS {spelled})", Type(spelled))
-    if isinstance(given, int | Decimal) and Decimal(given).is_finite():
-        positive = values.number_literal(f"{Decimal(given).copy_abs():f}")
-        return replace(positive, sql=f"(-{positive.sql})") if given < 0 else positive
-    raise Refusal(f"a parameter cannot be {given!r}", "Give text, a number, a date or time, bytes or None.")
+    return Value(conditions.condition(node, scope, partial(value, scope=scope)), BOOLEAN)
 
 
 def _column(node: exp.Column, scope: Scope) -> Value:
@@ -196,116 +183,3 @@ def _call(node: exp.Anonymous, scope: Scope, over: str = "") -> Value:
         return replace(remainder, sql=f"({remainder.sql})")
     result = functions.called(name, arguments)
     return replace(result, sql=result.sql + over)
-
-
-def _window(node: exp.Window, scope: Scope) -> Value:
-    expect_only(node, "this", "partition_by", "order", "spec", "over")
-    if not isinstance(node.this, exp.Anonymous):
-        raise Refusal("this form of window function is not supported")
-    parts, name = [], node.this.name
-    if keys := node.args.get("partition_by"):
-        parts.append("PARTITION BY " + ", ".join(comparing.key(value(key, scope)) for key in keys))
-    if order := node.args.get("order"):
-        parts.append(
-            "ORDER BY " + ", ".join(sort_key(value(key.this, scope), key) for key in order.expressions)
-        )
-    if frame := node.args.get("spec"):
-        expect_only(frame, "kind", "start", "start_side", "end", "end_side")
-        parts.append(
-            f"{frame.text('kind').upper()} BETWEEN {_bound(frame, 'start')} AND {_bound(frame, 'end')}"
-        )
-    elif order and name in aggregates.AGGREGATES:
-        # Teradata's default is the whole partition, where PostgreSQL's gives a running total.
-        parts.append("ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING")
-    elif name == "LAST_VALUE":
-        raise Refusal("LAST_VALUE needs its rows stated", "Add ROWS BETWEEN ... AND ....")
-    return _call(node.this, scope, f" OVER ({' '.join(parts)})")
-
-
-def _bound(frame: exp.Expr, end: str) -> str:
-    bound = frame.args.get(end) or "CURRENT ROW"
-    if not isinstance(bound, str) and not bound.is_int:
-        raise Refusal("a window's bound must be a whole number")
-    return f"{bound if isinstance(bound, str) else bound.name} {frame.text(f'{end}_side').upper()}".strip()
-
-
-def direction(ordered: exp.Expr) -> str:
-    """sqlglot has already put NULLs lowest, unless the key says otherwise."""
-    expect_only(ordered, "this", "desc", "nulls_first")
-    return ("DESC " if ordered.args.get("desc") else "") + (
-        "NULLS FIRST" if ordered.args["nulls_first"] else "NULLS LAST"
-    )
-
-
-def sort_key(key: Value, ordered: exp.Expr) -> str:
-    return f"{comparing.key(key, ordered=True)} {direction(ordered)}"
-
-
-def _condition(node: exp.Expr, scope: Scope) -> str:
-    negated = "NOT " if node.args.get("negate") else ""
-    match node:
-        case exp.And() | exp.Or():
-            return f"{value(node.this, scope).sql} {node.key.upper()} {value(node.expression, scope).sql}"
-        case exp.Not():
-            return f"NOT ({value(node.this, scope).sql})"
-        case exp.Is() if isinstance(node.expression, exp.Null):
-            return f"{value(node.this, scope).sql} IS {negated}NULL"
-        case exp.Exists():
-            return f"EXISTS ({scope.query(node.this, scope).sql})"
-        case exp.Between():
-            expect_only(node, "this", "low", "high")
-            given = [value(node.args[part], scope) for part in ("this", "low", "high")]
-            return "{} BETWEEN ({}) AND ({})".format(*comparing.operands(given, ordered=True))
-        case exp.In():
-            return _among(node.this, "= ANY", node.args["field"], scope)
-        case exp.Escape() if isinstance(node.this, exp.Like):
-            return _like(node.this, value(node.expression, scope), scope)
-        case exp.Like():
-            # Teradata has no escape character unless one is named.
-            return _like(node, values.text_literal(""), scope)
-        case exp.Binary() if node.key in _COMPARISONS:
-            sign, right = _COMPARISONS[node.key], node.expression
-            if isinstance(right, exp.Any | exp.All):
-                return _among(node.this, f"{sign} {right.key.upper()}", right.this, scope)
-            pair = [value(node.this, scope), value(right, scope)]
-            return f" {sign} ".join(comparing.operands(pair, ordered=sign not in ("=", "<>")))
-    raise Refusal(f"{'*' if node.is_star else 'this kind of expression'} is not supported here")
-
-
-def _items(node: exp.Expr) -> list[exp.Expr]:
-    return node.expressions if isinstance(node, exp.Tuple) else [node]
-
-
-def _among(subject: exp.Expr, test: str, among: exp.Expr, scope: Scope) -> str:
-    ordered = test.split()[0] not in ("=", "<>")
-    if not isinstance(among.unnest(), exp.Query):
-        first, *rest = comparing.operands(
-            [value(item, scope) for item in [subject, *_items(among.unnest())]], ordered=ordered
-        )
-        return (
-            f"{first} IN ({', '.join(rest)})"
-            if test == "= ANY"
-            else f"{first} {test} (ARRAY[{', '.join(rest)}])"
-        )
-    subjects, rows = [value(item, scope) for item in _items(subject)], scope.query(among.unnest(), scope)
-    if len(subjects) != len(rows.all_columns()):
-        raise Refusal(f"{len(subjects)} values are compared with {len(rows.columns)} columns", "Match them.")
-    columns = [column.of("found") for column in rows.columns]
-    left, right = zip(
-        *(comparing.operands(pair, ordered=ordered) for pair in zip(subjects, columns, strict=True)),
-        strict=True,
-    )
-    is_plain = list(right) == [column.sql for column in columns]
-    query = rows.sql if is_plain else f"SELECT {', '.join(right)} FROM ({rows.sql}) AS found"
-    return f"({', '.join(left)}) {test} ({query})"
-
-
-def _like(node: exp.Like, escape: Value, scope: Scope) -> str:
-    subject, right = value(node.this, scope), node.expression
-    patterns = _items(right.this.unnest()) if isinstance(right, exp.Any | exp.All) else [right]
-    tests = []
-    for pattern in patterns:
-        text, sought, sign = comparing.searchable(subject, value(pattern, scope), escape)
-        like = "NOT LIKE" if node.args.get("negate") else "LIKE"
-        tests.append(f"{text} {like} {sought} ESCAPE {escape.sql if escape.literal == '' else sign}")
-    return f"({(' AND ' if isinstance(right, exp.All) else ' OR ').join(tests)})"

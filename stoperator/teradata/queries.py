@@ -8,7 +8,8 @@ from sqlglot import exp
 
 from stoperator.teradata import comparing, quoting
 from stoperator.teradata.context import Context
-from stoperator.teradata.expressions import sort_key, value
+from stoperator.teradata.expressions import value
+from stoperator.teradata.ordering import sort_key
 from stoperator.teradata.refusal import Refusal, at, expect_only
 from stoperator.teradata.scope import Column, Rows, Scope, Source, at_position
 from stoperator.teradata.selects import distinct, ending, select

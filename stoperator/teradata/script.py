@@ -8,7 +8,8 @@ from dataclasses import replace
 from sqlglot import exp
 
 from stoperator.teradata import comparing, operator, quoting, types
-from stoperator.teradata.expressions import sort_key, value
+from stoperator.teradata.expressions import value
+from stoperator.teradata.ordering import sort_key
 from stoperator.teradata.refusal import Refusal, at
 from stoperator.teradata.scope import Column, Rows, Scope, Source, at_position, unique
 from stoperator.teradata.syntax.nodes import Script

@@ -8,7 +8,8 @@ from dataclasses import replace
 from sqlglot import exp
 
 from stoperator.teradata import comparing, quoting, types
-from stoperator.teradata.expressions import direction, sort_key, value
+from stoperator.teradata.expressions import value
+from stoperator.teradata.ordering import direction, sort_key
 from stoperator.teradata.refusal import Refusal, Unchecked, at, expect_only
 from stoperator.teradata.scope import Column, Rows, Scope, at_position, unique
 from stoperator.teradata.sources import joined
