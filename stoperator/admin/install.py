@@ -11,7 +11,7 @@ from pathlib import Path
 from psycopg import errors, sql
 
 from stoperator import resources
-from stoperator.admin import programs, schema
+from stoperator.admin import functions, programs, schema
 from stoperator.admin.connection import Connection, connected, is_superuser
 from stoperator.admin.schema import Installation
 from stoperator.errors import ConflictingOptions, SetupError
@@ -94,8 +94,7 @@ def _apply(connection: Connection, wanted: Installation) -> None:
             "UPDATE sto._installation SET python = %s, relay = %s, bubblewrap = %s",
             [wanted.python, wanted.relay, wanted.bubblewrap],
         )
-        for path in schema.function_files():
-            connection.execute(path.read_bytes())
+        functions.update(connection)
         connection.execute(sql.SQL("COMMENT ON TABLE sto._migrations IS {}").format(wanted.sql_checksum))
 
 

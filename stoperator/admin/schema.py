@@ -14,6 +14,22 @@ ROLES = ("sto_owner", "sto_user", "sto_author", "sto_admin")
 # "stoperat" in ASCII.
 _LOCK_KEY = 0x73746F7065726174
 
+# A view depends on things through its rule.
+_DEPENDENTS = """
+    WITH RECURSIVE ours (classid, objid) AS (
+        {ours}
+        UNION SELECT part.classid, part.objid FROM pg_depend part
+        JOIN ours ON (part.refclassid, part.refobjid) = (ours.classid, ours.objid)
+        WHERE part.deptype IN ('a', 'i')
+    )
+    SELECT DISTINCT coalesce(
+        pg_describe_object('pg_class'::regclass, rule.ev_class, 0),
+        pg_describe_object(classid, objid, objsubid))
+    FROM pg_depend
+    LEFT JOIN pg_rewrite rule ON (rule.tableoid, rule.oid, rule.rulename) = (classid, objid, '_RETURN')
+    WHERE (refclassid, refobjid) IN (TABLE ours) AND (classid, objid) NOT IN (TABLE ours)
+    ORDER BY 1"""
+
 
 @dataclass(frozen=True)
 class Installation:
@@ -99,3 +115,8 @@ def read_installation(connection: Connection) -> Installation | None:
     require_ownership(connection)
     [row] = connection.execute("SELECT python, relay, bubblewrap FROM sto._installation")
     return Installation(installed_checksum(connection), *row)
+
+
+def dependents(connection: Connection, ours: str) -> list[str]:
+    """What DROP ... CASCADE would take besides `ours`, which is a query for classid and objid."""
+    return [name for (name,) in connection.execute(_DEPENDENTS.format(ours=ours))]

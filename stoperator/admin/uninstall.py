@@ -15,24 +15,11 @@ _OPERATORS = """
     SELECT classoid, objoid FROM pg_description
     WHERE classoid = 'pg_proc'::regclass AND description LIKE 'stoperator operator%'"""
 
-# What DROP ... CASCADE would take from users, by name. A view depends on things through its rule.
-_DEPENDENTS = f"""
-    WITH RECURSIVE ours (classid, objid) AS (
-        SELECT classid, objid FROM pg_depend
-        WHERE refclassid = 'pg_namespace'::regclass AND refobjid = 'sto'::regnamespace
-        UNION SELECT tableoid, oid FROM pg_event_trigger WHERE starts_with(evtname, 'sto_')
-        UNION {_OPERATORS}
-        UNION SELECT part.classid, part.objid FROM pg_depend part
-        JOIN ours ON (part.refclassid, part.refobjid) = (ours.classid, ours.objid)
-        WHERE part.deptype IN ('a', 'i')
-    )
-    SELECT DISTINCT coalesce(
-        pg_describe_object('pg_class'::regclass, rule.ev_class, 0),
-        pg_describe_object(classid, objid, objsubid))
-    FROM pg_depend
-    LEFT JOIN pg_rewrite rule ON (rule.tableoid, rule.oid, rule.rulename) = (classid, objid, '_RETURN')
-    WHERE (refclassid, refobjid) IN (TABLE ours) AND (classid, objid) NOT IN (TABLE ours)
-    ORDER BY 1"""
+_OURS = f"""
+    SELECT classid, objid FROM pg_depend
+    WHERE refclassid = 'pg_namespace'::regclass AND refobjid = 'sto'::regnamespace
+    UNION SELECT tableoid, oid FROM pg_event_trigger WHERE starts_with(evtname, 'sto_')
+    UNION {_OPERATORS}"""
 
 
 @dataclass(frozen=True)
@@ -61,7 +48,7 @@ def uninstall(url: str, *, force: bool = False) -> Removal:
 def _refuse_to_lose_work(connection: Connection) -> None:
     files = connection.execute("SELECT format('file %s in %s', identifier, schema) FROM sto.files ORDER BY 1")
     environments = connection.execute("SELECT 'environment ' || name FROM sto.environments ORDER BY 1")
-    if losses := [name for (name,) in [*connection.execute(_DEPENDENTS), *files, *environments]]:
+    if losses := [*schema.dependents(connection, _OURS), *(name for (name,) in [*files, *environments])]:
         raise SetupError(
             "uninstalling would also drop:",
             detail="\n".join(f"  {name}" for name in losses),

@@ -72,6 +72,55 @@ def test_a_new_migration_runs_once_and_an_older_package_is_then_refused(database
         install(database_url)
 
 
+@pytest.fixture
+def upgrade(database_url, scratch, monkeypatch):
+    """Installs a version that has this SQL among its functions."""
+    monkeypatch.setattr(resources, "SQL", shutil.copytree(resources.SQL, scratch / "sql"))
+
+    def to(text):
+        (resources.SQL / "functions" / "80-changing.sql").write_text(text)
+        install(database_url)
+
+    return to
+
+
+def test_an_upgrade_changes_and_removes_functions_under_the_views_that_use_them(
+    upgrade, database_url, role_url
+):
+    upgrade("""
+        CREATE OR REPLACE FUNCTION sto.f(n int) RETURNS int LANGUAGE sql RETURN n + 1;
+        CREATE OR REPLACE FUNCTION sto.g(n int) RETURNS int LANGUAGE sql RETURN sto.f(n);
+        CREATE OR REPLACE FUNCTION sto.gone() RETURNS int LANGUAGE sql RETURN sto.f(0);
+        CREATE OR REPLACE VIEW sto.v AS SELECT sto.gone() AS old, 1 AS n""")
+    rows(
+        database_url,
+        "SELECT sto.create_operator('same', 'cat', returns => 'n int')",
+        "CREATE VIEW mine WITH (security_barrier) AS SELECT sto.f(n) FROM sto.v; GRANT SELECT ON mine TO PUBLIC",
+        "CREATE FUNCTION mine() RETURNS int LANGUAGE sql RETURN sto.g(1)",
+        f"CREATE MATERIALIZED VIEW five AS {ONE_ROW}",
+    )
+    upgrade("""
+        CREATE OR REPLACE FUNCTION sto.f(n int, step int DEFAULT 10) RETURNS int LANGUAGE sql RETURN n + step;
+        CREATE OR REPLACE FUNCTION sto.g(m int) RETURNS bigint LANGUAGE sql RETURN sto.f(m);
+        CREATE OR REPLACE VIEW sto.v AS SELECT 2 AS n""")
+    assert rows(role_url("sto_user"), "SELECT f, mine(), n FROM mine, same('SELECT 5')") == [(12, 11, 5)]
+    assert rows(database_url, "SELECT reloptions FROM pg_class WHERE relname = 'mine'") == [
+        (["security_barrier=true"],)
+    ]
+    names = """
+        SELECT proname FROM pg_proc WHERE proname ~ '^(f|g|gone|_outdated.*)$'
+        UNION ALL SELECT relname FROM pg_class WHERE relname ~ '^(v|five|_outdated.*)$' ORDER BY 1"""
+    assert rows(database_url, names) == [("f",), ("five",), ("g",), ("v",)]
+
+
+def test_an_upgrade_names_what_cannot_follow_it_and_changes_nothing(upgrade, database_url):
+    upgrade("CREATE OR REPLACE FUNCTION sto.gone() RETURNS int LANGUAGE sql RETURN 1")
+    rows(database_url, "CREATE VIEW v AS SELECT sto.gone(); CREATE MATERIALIZED VIEW m AS SELECT sto.gone()")
+    with pytest.raises(SetupError, match=r"depend:\n  materialized view public.m\n  view public.v\n"):
+        upgrade("")
+    assert rows(database_url, "SELECT sto.gone(), * FROM v, m") == [(1, 1, 1)]
+
+
 def test_a_failed_install_leaves_nothing(empty_url, newer_sql):
     newer_sql("SELECT 1/0")
     with pytest.raises(DatabaseError, match="division by zero"):
