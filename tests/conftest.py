@@ -4,13 +4,14 @@ import os
 import shutil
 import signal
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import psycopg
 import pytest
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
-from support import STOPERATOR, build_image, require, run, unique
+from support import STOPERATOR, build_image, require, run, unique, wait_until
 
 from stoperator import resources
 from stoperator.admin.embedded import EmbeddedServer
@@ -99,6 +100,24 @@ def cli(database_url):
         return run(STOPERATOR, *arguments, input=input, env=env, **options)
 
     return command
+
+
+@pytest.fixture(scope="session")
+def session_cluster(tmp_path_factory):
+    from clusters import Cluster
+
+    # The scheduler then looks for silent workers every second.
+    cluster = Cluster(tmp_path_factory.mktemp("dask"), DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL="1s")
+    with closing(cluster):
+        cluster.connect().set_worker_ttl(300)
+        yield cluster
+
+
+@pytest.fixture
+def cluster(session_cluster):
+    """Three Dask workers of two threads each, which the test must leave idle and tidy."""
+    yield session_cluster.fill()
+    wait_until(lambda: not session_cluster.leftovers())
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import typer
 
 from stoperator.cli.call_options import option
 from stoperator.cli.formats import Format, FormatOption
-from stoperator.cli.options import Url
+from stoperator.cli.options import PLACEMENTS, Url
 from stoperator.harmless import harmless
 
 env = typer.Typer(
@@ -37,7 +37,7 @@ def create(
     replace: Annotated[bool, typer.Option("--replace", help="Resolve it anew if it exists.")] = False,
     placement: Annotated[
         str,
-        option("server|client", "Where to resolve and build now. Default: the server, if it has an engine."),
+        option("WHERE", f"Resolve and build on {PLACEMENTS}. Default: the server, if it has an engine."),
     ] = "server",
     url: Url = None,
 ) -> None:

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+PLACEMENTS = "server, client or dask://HOST:PORT"
+
 Url = Annotated[
     str | None,
     typer.Option(

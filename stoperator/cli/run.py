@@ -9,7 +9,7 @@ import typer
 
 from stoperator.cli.call_options import CallOptions, RowFormat, option, with_call_options
 from stoperator.cli.formats import Format
-from stoperator.cli.options import Url
+from stoperator.cli.options import PLACEMENTS, Url
 from stoperator.errors import ConflictingOptions, InvalidOption
 from stoperator.harmless import harmless
 
@@ -21,10 +21,12 @@ def run(
     options: CallOptions,
     into: Annotated[str | None, option("TABLE", "Create or append to a table, and print no rows.")] = None,
     format: RowFormat = None,
-    placement: Annotated[str, option("server|client", "Where scripts run. Default: server.")] = "server",
-    network: Annotated[bool, typer.Option("--network", help="Client placement: allow the network.")] = False,
+    placement: Annotated[
+        str, option("WHERE", f"Where scripts run: {PLACEMENTS}. Default: server.")
+    ] = "server",
+    network: Annotated[bool, typer.Option("--network", help="Client or Dask: allow the network.")] = False,
     read_folder: Annotated[
-        list[str] | None, option("DIR", "Client placement: allow reading it. Repeatable.")
+        list[str] | None, option("DIR", "Client or Dask: allow reading it. Repeatable.")
     ] = None,
     write_folder: Annotated[list[str] | None, option("DIR", "Likewise, writing.")] = None,
     secret: Annotated[

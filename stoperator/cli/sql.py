@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from stoperator.cli.formats import Format, FormatOption
-from stoperator.cli.options import Url
+from stoperator.cli.options import PLACEMENTS, Url
 from stoperator.client.local_files import read_local
 from stoperator.errors import ConflictingOptions, InputFileError, InvalidOption, SetupError
 
@@ -46,7 +46,9 @@ def sql(
     amps: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="The number of AMPs. Default: the cores.")
     ] = None,
-    placement: Annotated[str, typer.Option(metavar="server|client", help="Where scripts run.")] = "server",
+    placement: Annotated[
+        str, typer.Option(metavar="WHERE", help=f"Where scripts run: {PLACEMENTS}.")
+    ] = "server",
     url: Url = None,
 ) -> None:
     """Run Teradata SQL with its SCRIPT queries, and print each result."""

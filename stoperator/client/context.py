@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import psycopg
 import sqlalchemy
@@ -22,6 +22,9 @@ from stoperator.errors import PermissionDenied, SetupError, translated_errors
 from stoperator.placement.call import Connection
 from stoperator.placement.choose import placement_named
 from stoperator.placement.copy_out import recover
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 class _InThisContext:
@@ -61,9 +64,11 @@ class Context(sqlalchemy.Engine):
     remove_file = _InThisContext()
     view_log = _InThisContext()
 
-    def __init__(self, connect: Connect, placement: str = "server", dialect: str | None = None) -> None:
+    def __init__(
+        self, connect: Connect, placement: str | Client = "server", dialect: str | None = None
+    ) -> None:
         connect_autocommit = partial(open_connection, connect, dialect, autocommit=True)
-        self.placement_name = placement
+        self.placement_name = placement if isinstance(placement, str) else "dask"
         self.placement = placement_named(placement, connect_autocommit)
         self._session = connect_autocommit()
         weakref.finalize(self, self._session.close)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy
 
@@ -11,6 +11,9 @@ from stoperator.client.checks import check_text, check_type
 from stoperator.client.connecting import connector, is_url
 from stoperator.client.context import Context
 from stoperator.client.errors import ConflictingArguments
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def create_context(
@@ -25,22 +28,22 @@ def create_context(
     url_encode: bool = True,
     *,
     url: str | None = None,
-    placement: str = "server",
+    placement: str | Client = "server",
     dialect: str | None = None,
     **libpq_keywords: Any,
 ) -> Context:
     """Connect, and make the new context the current one. Earlier ones stay open while they are in use.
 
     The first argument is a URL or a host. With neither, the database is STOPERATOR_URL, else the embedded
-    server. Scripts run on the database's host, or with `placement="client"` on this machine. Other keywords,
-    such as `port` and `sslmode`, go to libpq. `temp_database_name`, `logmech`, `logdata` and `url_encode`
-    have no effect on PostgreSQL.
+    server. Scripts run on the database's host, or with `placement="client"` on this machine, or on a Dask
+    cluster if it is a Dask client or "dask://host:port". Other keywords, such as `port` and `sslmode`, go to
+    libpq. `temp_database_name`, `logmech`, `logdata` and `url_encode` have no effect on PostgreSQL.
 
     >>> with create_context(dialect="teradata"):
     ...     execute_sql("SHOW sto.dialect").fetchone()
     ('teradata',)
     """
-    for name, value in {"host": host, "url": url, "placement": placement, "dialect": dialect}.items():
+    for name, value in {"host": host, "url": url, "dialect": dialect}.items():
         if value is not None:
             check_text(name, value)
     if host and is_url(host):

@@ -15,12 +15,13 @@ from stoperator.client.progress import progress_bar
 from stoperator.client.sandbox_files import WrittenFiles
 from stoperator.client.trial_returns import proposed_returns
 from stoperator.client.trial_sample import sampled
+from stoperator.engine.launch.choose import local_launcher
 from stoperator.engine.launch.launcher import Launcher
 from stoperator.engine.plan import Plan
 from stoperator.engine.records import Record
 from stoperator.errors import Error, translated_errors
 from stoperator.placement.call import Call, Connection
-from stoperator.placement.client import ClientPlacement, local_launcher
+from stoperator.placement.client import ClientPlacement
 
 ROW_LIMIT = 1000
 

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -15,7 +14,7 @@ import psycopg
 from psycopg import sql
 
 from stoperator.engine import files
-from stoperator.engine.launch.choose import host_launcher
+from stoperator.engine.launch.choose import local_launcher
 from stoperator.engine.launch.launcher import Launcher
 from stoperator.engine.plan import Plan
 from stoperator.engine.records import Record
@@ -26,10 +25,6 @@ from stoperator.errors import Cancelled, Error, translated_errors
 from stoperator.placement.call import Call, Connection, Outcome, Progress
 from stoperator.placement.copy_out import copy_out
 from stoperator.placement.loading import blame_bad_value, json_text, load
-
-
-def local_launcher(plan: Plan) -> Launcher:
-    return host_launcher(plan, shutil.which("bwrap"))
 
 
 class ClientPlacement:

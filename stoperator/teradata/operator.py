@@ -24,7 +24,7 @@ def from_item(
     if context.options.new_table:
         if context.is_stored:
             raise Refusal(
-                "a view cannot run a script in client placement, since PostgreSQL would have to run it",
+                "a view cannot run a script in client or Dask placement, since PostgreSQL would have to run it",
                 "Store the rows with CREATE TABLE ... AS.",
             )
         call = Call(source, command, options)

@@ -54,11 +54,13 @@ WAYS = {
 }
 
 
-@pytest.fixture(params=[*WAYS, "docker"])
+@pytest.fixture(params=[*WAYS, "docker", "dask"])
 def way(request):
     if request.param == "docker":
         pool, image = map(request.getfixturevalue, ["containers", "sandbox_image"])
         return True, partial(ClientPlacement, choose_launcher=lambda plan: DockerLauncher(pool, image))
+    if request.param == "dask":
+        return True, partial(placement_named, request.getfixturevalue("cluster").client)
     return WAYS[request.param]
 
 
@@ -66,6 +68,11 @@ def way(request):
 def is_in_docker(request):
     """There the programs are the image's, and not this machine's."""
     return request.node.callspec.params["way"] == "docker"
+
+
+@pytest.fixture
+def is_on_dask(request):
+    return request.node.callspec.params["way"] == "dask"
 
 
 @pytest.fixture

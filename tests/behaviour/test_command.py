@@ -4,6 +4,7 @@ import shutil
 import sys
 
 import pytest
+from clusters import THREADS, WORKERS
 from support import require
 
 from stoperator import errors
@@ -77,9 +78,10 @@ def test_three_names_start_our_python(operator, is_in_docker):
     assert lines(operator, command) == ["/opt/python" if is_in_docker else sys.prefix] * 3
 
 
-def test_the_variables(operator):
+def test_the_variables(operator, is_on_dask):
     command = "echo $STO_AMP $STO_AMPS $STO_RUN_ID $OMP_NUM_THREADS $OPENBLAS_NUM_THREADS $MKL_NUM_THREADS"
-    for amps, count, threads in ((None, machine.cores(), 1), (1, 1, machine.cores())):
+    cores, cores_of_one = (WORKERS * THREADS, 1) if is_on_dask else (machine.cores(), machine.cores())
+    for amps, count, threads in ((None, cores, 1), (1, 1, cores_of_one)):
         run = operator.run_into(f"seen{amps}", None, command, returns="line text", amps=amps).run_id
         seen = {line for (line,) in operator.execute(f"TABLE seen{amps}")}
         assert seen == {f"{amp} {count} {run} {threads} {threads} {threads}" for amp in range(count)}

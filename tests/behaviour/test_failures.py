@@ -87,10 +87,12 @@ def test_a_failed_assertion_in_the_source_ends_the_run(checked):
     assert error.sqlstate == "P0004"
 
 
-def test_a_failing_load_does_not_wait_for_a_quiet_script(checked):
+def test_a_failing_load_does_not_wait_for_a_quiet_script(checked, is_on_dask):
+    # There an instance's rows are loaded only once it has ended, so the quiet script is another.
+    quiet = "[ $STO_AMP = 0 ] || sleep 1000" if is_on_dask else "sleep 1000"
     checked.execute("CREATE TEMP TABLE positive (n int CHECK (n > 0))")
     with pytest.raises(errors.DatabaseError, match="check constraint"):
-        checked.run_into("positive", None, "yes 0 | head -n 600000; sleep 1000", amps=1)
+        checked.run_into("positive", None, f"yes 0 | head -n 600000; {quiet}", amps=1 + is_on_dask)
 
 
 def test_a_script_may_stop_reading_at_any_input_size(checked):

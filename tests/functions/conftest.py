@@ -9,9 +9,10 @@ def context(database_url):
         yield context
 
 
-@pytest.fixture(params=["server", "client"])
+@pytest.fixture(params=["server", "client", "dask"])
 def either_placement(request, database_url):
-    with stoperator.create_context(database_url, placement=request.param) as context:
+    placement = request.getfixturevalue("cluster").client if request.param == "dask" else request.param
+    with stoperator.create_context(database_url, placement=placement) as context:
         yield context
 
 

@@ -146,6 +146,7 @@ EVERY_LAUNCHER = pytest.mark.parametrize(
         ("ordinary", "confined"),
         ("client", "confined"),
         ("docker", "confined"),
+        ("dask", "confined"),
         ("superuser", "plain"),
     ],
     indirect=True,

@@ -1,5 +1,6 @@
 """Confines where it can, and says who may go without."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,3 +24,8 @@ def host_launcher(
             "namespaces and run stoperator install. Members of pg_execute_server_program may run unconfined.",
         )
     return PlainLauncher(str(reason), builds)
+
+
+def local_launcher(plan: Plan) -> Launcher:
+    """For an engine outside the server."""
+    return host_launcher(plan, shutil.which("bwrap"))

@@ -1,0 +1,130 @@
+"""One AMP's instances, on the caller's side. Each counts once, however often it has to be sent."""
+
+import pickle
+import time
+from collections import deque
+from itertools import chain, groupby
+
+from stoperator.engine.amp import Duty
+from stoperator.engine.instance import Instance, Origin
+from stoperator.engine.spool import Span
+from stoperator.placement.dask.messages import BLOCK_BYTES, RESULTS, Block, Delivery, Report
+
+# A worker has about this much work in hand: enough to hide the round trip, too little to starve the others.
+# Under frames it must also cover what the AMP itself sends ahead.
+_SECONDS_AHEAD = {"lines": 0.02, "frames": 0.3}
+_MOST_AHEAD = 8192
+
+
+class Share:
+    """An instance's input stays in the spool, and its output waits there, until the instance has ended."""
+
+    def __init__(self, duty: Duty) -> None:
+        self._duty = duty
+        # Taken from the backlog, and not yet ended.
+        self._open: dict[int, Instance] = {}
+        self.start_over()
+
+    def start_over(self) -> int:
+        """Forgets all that a worker has been told or has said. Gives the number of instances to do again."""
+        self._unsent = deque(self._open.values())
+        # Of the first unsent instance. None until the worker has heard of it.
+        self._pieces_sent: int | None = None
+        self._has_sent_all = False
+        self._held: list[Span] = []
+        self._ahead = 1
+        self._answered = 0
+        self._first_answer = 0.0
+        return len(self._open)
+
+    @property
+    def is_done(self) -> bool:
+        return not self._open and self._duty.backlog.is_over
+
+    def next_delivery(self) -> Delivery | None:
+        if self._has_sent_all:
+            return None
+        pieces, payload, size = [], [], 0
+        while size < BLOCK_BYTES and (self._unsent or self._take()):
+            instance, sent = self._unsent[0], self._pieces_sent or 0
+            # Read first: the router adds the last rows before it sets this.
+            is_complete = instance.input_is_complete
+            waiting = len(instance.input) - sent
+            is_last = is_complete and waiting <= 1
+            if waiting:
+                span, rows = instance.input[sent]
+                payload.append(self._duty.spool.read(span))
+                size += span.length
+                pieces.append((instance.number, rows, span.length, is_last))
+            elif is_last or self._pieces_sent is None:
+                pieces.append((instance.number, 0, 0, is_last))
+            else:
+                break
+            self._pieces_sent = sent + bool(waiting)
+            if is_last:
+                self._pass_first()
+        self._has_sent_all = not self._unsent and self._duty.backlog.is_over
+        return (
+            Delivery(pieces, b"".join(payload), self._has_sent_all) if pieces or self._has_sent_all else None
+        )
+
+    def _take(self) -> bool:
+        duty = self._duty
+        instance = duty.backlog.take(duty.number, duty.bell) if len(self._open) < self._ahead else None
+        if instance:
+            instance.wake = duty.bell.ring
+            self._open[instance.number] = instance
+            self._unsent.append(instance)
+        return instance is not None
+
+    def _pass_first(self) -> None:
+        self._unsent.popleft()
+        self._pieces_sent = None
+
+    def accept(self, report: Report, host: str, worker: str) -> None:
+        ended: dict[int, Origin] = {}
+        for number, results, error in report.endings:
+            instance = self._open.pop(number)
+            # A script need not read everything.
+            if self._unsent and self._unsent[0] is instance:
+                self._pass_first()
+            for name, value in zip(RESULTS, results, strict=True):
+                setattr(instance, name, value)
+            instance.host, instance.worker = host, worker
+            ended[number] = instance.origin
+            self._duty.reports.instance_ended(instance, error)
+        released: list[Span] = []
+        if ended:
+            released, self._held = self._held, []
+            self._keep_pace(len(ended))
+        for block in chain((pickle.loads(self._duty.spool.read(span)) for span in released), report.blocks):
+            if self._duty.stopping.is_set():
+                return
+            self._sort_out(block, ended)
+
+    def _sort_out(self, block: Block, ended: dict[int, Origin]) -> None:
+        """Under frames, a block may hold the rows of many instances."""
+        groups = [
+            (counts, list(group)) for counts, group in groupby(block.origins, lambda at: at[0] in ended)
+        ]
+        rest = block.rows
+        for counts, origins in groups:
+            rows = rest
+            if origins is not groups[-1][1]:
+                rest = rest.split(b"\n", sum(len(lines) for _, lines in origins))[-1]
+                rows = rows[: len(rows) - len(rest)]
+            if counts:
+                self._duty.output.append(rows, [(ended[number], lines) for number, lines in origins])
+            else:
+                self._held.append(self._duty.spool.append(pickle.dumps(Block(rows, origins))))
+
+    def _keep_pace(self, count: int) -> None:
+        now = time.monotonic()
+        # The first instance's time is mostly the worker's preparation.
+        if self._answered:
+            pace = self._answered / max(now - self._first_answer, 1e-3)
+            wanted = 1 + int(pace * _SECONDS_AHEAD[self._duty.plan.protocol])
+            self._ahead = min(wanted, 2 * (self._answered + count), _MOST_AHEAD)
+        else:
+            self._first_answer = now
+        self._answered += count
