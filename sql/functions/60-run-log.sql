@@ -74,7 +74,7 @@ FROM sto._run_ids(sto._ticket()),
         amps int, instances bigint, instances_done bigint, instances_failed bigint, silent_instances bigint,
         peak_memory bigint, exit_status int, stderr text, sqlstate text, error text, note text,
         confined boolean, unconfined_reason text, files jsonb, options jsonb, settings jsonb,
-        environment text, environment_lock text, instances_retried bigint);
+        environment text, environment_lock text, instances_retried bigint, stdout text);
 
 CREATE OR REPLACE VIEW sto.instances AS
 SELECT run_id, instance.*
@@ -83,7 +83,7 @@ FROM sto._run_ids(sto._ticket()),
     jsonb_to_record(record) AS instance(
         instance bigint, amp int, key text, key_values text[], state text, started_at timestamptz, ended_at timestamptz,
         rows_in bigint, rows_out bigint, peak_memory bigint, exit_status int, stderr text, error text, start text,
-        host text, worker text);
+        host text, worker text, stdout text);
 
 -- The record of the run that a backend is in, without reading the whole log.
 CREATE OR REPLACE FUNCTION sto._progress(ticket text, backend int)

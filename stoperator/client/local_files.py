@@ -43,11 +43,11 @@ def shipped(scripts: Iterable[Path], binaries: Iterable[Path] = ()) -> dict[str,
             f"two files are named {repeated[0]}", hint="A run's files share one folder. Rename one of them."
         )
     return {
-        path.name: read_local(path) if raw else _runnable(read_local(path)) for path, raw in is_binary.items()
+        path.name: read_local(path) if raw else runnable(read_local(path)) for path, raw in is_binary.items()
     }
 
 
-def _runnable(content: bytes) -> bytes:
+def runnable(content: bytes) -> bytes:
     """A shipped file as a shell can run it: text loses its CRLF and its byte order mark."""
     try:
         text = content.decode("utf-8-sig")

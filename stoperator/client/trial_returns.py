@@ -36,7 +36,7 @@ def _moment(pattern: str) -> Callable[[str], object]:
 
 
 # The first type that holds every value of a column.
-_TYPES = {
+TYPES = {
     "integer": _whole(31),
     "bigint": _whole(63),
     "numeric": _matching(_WHOLE),
@@ -67,4 +67,4 @@ def _rows(output: str, delimiter: str, quotechar: str) -> list[list[str]]:
 
 
 def _type_of(values: set[str]) -> str:
-    return next((name for name, holds in _TYPES.items() if values and all(map(holds, values))), "text")
+    return next((name for name, holds in TYPES.items() if values and all(map(holds, values))), "text")

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psycopg
 import pyarrow as pa
-from psycopg import sql
+from psycopg import generators, sql
 
 from stoperator.client.names import column_named, quoted
 from stoperator.client.settings import UTF8, settings
 from stoperator.errors import BadValue, InvalidSource, InvalidTarget, translated_errors
 from stoperator.guest.channel import Refusal
-from stoperator.guest.csv_copy import column_type, encode
+from stoperator.guest.csv_copy import column_type, encode, slices
 from stoperator.placement.call import Connection
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # Small enough that the server parses one slice while we encode the next.
 SLICE_BYTES = 256 * 1024
+CSV = "FORMAT csv"
 
 COLUMNS = """
     SELECT attname::text, atttypid::regtype::text FROM pg_attribute
@@ -61,7 +62,8 @@ def upload(
             targets = _columns(connection, table)
         else:
             targets = _matched(batches.schema.names, declared)
-        return _copy(connection, table, targets, batches)
+        blocks = (encode(rows, list(targets.values())) for rows in slices(batches, SLICE_BYTES))
+        return _copy(connection, table, targets, blocks, CSV)
 
 
 def _is_text(sql_type: str) -> bool:
@@ -120,17 +122,34 @@ def _matched(names: list[str], columns: Mapping[str, str]) -> dict[str, str]:
     return {name: columns[name] for name in found}
 
 
-def _copy(
-    connection: Connection, table: sql.Composable, targets: Mapping[str, str], batches: pa.RecordBatchReader
+def copy_in(
+    connection: Connection, table: sql.Composable, names: list[str], blocks: Iterable[bytes], options: str
 ) -> int:
-    names = sql.SQL(", ").join(map(sql.Identifier, targets))
+    """Append rows that are in one of COPY's formats already, by column name, and return their count."""
+    with translated_errors(), settings(connection, UTF8), connection.transaction():
+        return _copy(connection, table, _matched(names, _columns(connection, table)), blocks, options)
+
+
+def _copy(
+    connection: Connection,
+    table: sql.Composable,
+    names: Collection[str],
+    blocks: Iterable[bytes | memoryview],
+    options: str,
+) -> int:
+    columns = sql.SQL(", ").join(map(sql.Identifier, names))
     with connection.cursor() as cursor:
-        [(never_empty,)] = cursor.execute(NEVER_EMPTY, [table.as_string(connection), list(targets)])
-        options = sql.SQL(f"FORMAT csv, FORCE_NULL ({never_empty})" if never_empty else "FORMAT csv")
+        [(never_empty,)] = cursor.execute(NEVER_EMPTY, [table.as_string(connection), list(names)])
+        if never_empty and options == CSV:
+            options += f", FORCE_NULL ({never_empty})"
         try:
-            with cursor.copy(sql.SQL("COPY {} ({}) FROM STDIN ({})").format(table, names, options)) as copy:
-                for rows in _slices(batches):
-                    copy.write(encode(rows, list(targets.values())))
+            with cursor.copy(
+                sql.SQL("COPY {} ({}) FROM STDIN ({})").format(table, columns, sql.SQL(options))
+            ) as copy:
+                for block in blocks:
+                    copy.write(block)
+                    # libpq would hold in memory all that the server has yet to take.
+                    connection.wait(generators.send(connection.pgconn))
         except psycopg.DataError as error:
             raise BadValue(
                 error.diag.message_primary or str(error),
@@ -138,10 +157,3 @@ def _copy(
                 hint="Nothing was loaded. Correct the value, or give the column a type that holds it.",
             ) from None
         return cursor.rowcount
-
-
-def _slices(batches: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        step = max(1, len(batch) * SLICE_BYTES // max(batch.nbytes, 1))
-        for start in range(0, len(batch), step):
-            yield batch.slice(start, step)

@@ -31,6 +31,8 @@ _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'$", re.MUL
 
 
 def place_of(origin: Origin, plan: Plan) -> str:
+    if plan.protocol == "tables":
+        return ""
     if not isinstance(origin, list):
         return f"AMP {origin}"
     pairs = zip(plan.keys, origin, strict=False)
@@ -41,7 +43,7 @@ def place_of(origin: Origin, plan: Plan) -> str:
 
 def of_output(fault: OutputFault, plan: Plan) -> Error:
     printed = _short(redact(fault.printed or "", plan.access.secrets.values()))
-    unit = "line" if plan.protocol == "lines" else "row"
+    unit = "row" if plan.protocol == "frames" else "line"
     if fault.column is not None:
         message = f'{unit} {fault.line}, column "{fault.column}": {printed!r} {fault.problem}'
     else:
@@ -57,7 +59,7 @@ def of_usage(usage: Usage, limits: Limits) -> Error | None:
         )
     if usage.tasks > limits.processes:
         return _too_many_processes(limits)
-    return _scratch_is_full(limits) if usage.scratch_is_full else None
+    return scratch_is_full(limits) if usage.scratch_is_full else None
 
 
 def of_exit(status: int, stderr: str, plan: Plan) -> Error | None:
@@ -66,7 +68,7 @@ def of_exit(status: int, stderr: str, plan: Plan) -> Error | None:
     said = stderr[-_STDERR_CHARACTERS:]
     # A quick script meets the kernel's refusal before we measure it.
     if "No space left on device" in said:
-        return _scratch_is_full(plan.limits)
+        return scratch_is_full(plan.limits)
     if "fork: Resource temporarily unavailable" in said or "can't start new thread" in said:
         return _too_many_processes(plan.limits)
     if status in (126, 127):
@@ -131,7 +133,9 @@ def _missing_module(error: Error, stderr: str, plan: Plan) -> str | None:
     found = _NO_MODULE.search(error.message) or _NO_MODULE.search(stderr.rpartition("\n")[2])
     if found is None or not isinstance(error, ScriptFailed | FunctionUnavailable):
         return None
-    if plan.environment:
+    if plan.protocol == "tables" and not plan.description["options"]["environment"]:
+        remedy = f"To have {found[1]}, list its package in a requirements.txt beside the script."
+    elif plan.environment:
         name = plan.environment.name
         remedy = (
             f"Environment {name!r} has no module {found[1]}. Add its package to the requirements, "
@@ -154,7 +158,7 @@ def _too_many_processes(limits: Limits) -> Error:
     )
 
 
-def _scratch_is_full(limits: Limits) -> Error:
+def scratch_is_full(limits: Limits) -> Error:
     return LimitExceeded(
         f"the script's files filled the scratch limit of {size(limits.scratch)}",
         hint="Write less, or raise it: sto.set_limit('scratch', ...).",
@@ -165,7 +169,8 @@ def _where_things_are(plan: Plan) -> str:
     names = sorted({file.name for file in plan.files})
     listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
     path = ", ".join(folder for folder, _ in plan.folders)
-    return f"Besides the system's programs, the script sees only the files on its file path ({path}): {listed or 'none'}."
+    which = "its task's files" if plan.protocol == "tables" else f"the files on its file path ({path})"
+    return f"Besides the system's programs, the script sees only {which}: {listed or 'none'}."
 
 
 def _short(text: str) -> str:

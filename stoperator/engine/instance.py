@@ -42,6 +42,8 @@ class Instance:
     peak_memory: int | None = None
     exit_status: int | None = None
     stderr: str = ""
+    # Only a job's script may print freely.
+    stdout: str | None = None
     start: str | None = None
     host: str = machine.NAME
     # The address of its Dask worker.

@@ -113,6 +113,14 @@ class Slots:
 
 
 @dataclass(frozen=True)
+class Shared:
+    """Host folders that outlive the run. The script has them as ./project and /tmp."""
+
+    project: Path
+    tmp: Path
+
+
+@dataclass(frozen=True)
 class Plan:
     run_id: str
     command: str
@@ -142,6 +150,7 @@ class Plan:
     description: dict[str, Any]
     replay: Replay | None = None
     environment: Environment | None = None
+    shared: Shared | None = None
 
     @classmethod
     def from_json(cls, plan: dict[str, Any], slots: Slots | None = None) -> Plan:
@@ -165,8 +174,8 @@ class Plan:
             start=request["start"],
             owner=(plan["database"], plan["role"]),
             wire=Wire(**request["wire"]),
-            input=_columns(request["input"]),
-            output=_columns(request["output"]),
+            input=columns_of(request["input"]),
+            output=columns_of(request["output"]),
             files=[File(**file) for file in plan["files"]],
             folders=[(entry["folder"], entry["schema"]) for entry in plan["folders"]],
             limits=_limits(plan, amps, slots),
@@ -178,7 +187,7 @@ class Plan:
         )
 
 
-def _columns(listed: list[dict[str, Any]]) -> list[Column]:
+def columns_of(listed: list[dict[str, Any]]) -> list[Column]:
     return [Column(c["name"], c["type"], c["base"], c["kind"], c["length"], c.get("dates")) for c in listed]
 
 

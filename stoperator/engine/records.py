@@ -74,6 +74,8 @@ class Recorder:
         }
         with self._lock:
             run = self.record
+            if instance.stdout is not None:
+                entry["stdout"], run["stdout"] = instance.stdout, instance.stdout[-_RUN_STDERR_CHARACTERS:]
             self._unwritten.append(entry)
             run["instances_done"] += 1
             run["peak_memory"] = max(run.get("peak_memory") or 0, instance.peak_memory or 0) or None

@@ -134,6 +134,9 @@ class Run:
         with self._failing_on_error():
             self._site.serve(Duty(number, self.plan, self._spool, self.output, self, stopping, bell, backlog))
 
+    def _row_counts(self) -> records.Record:
+        return {"rows_in": self._intake.row_count, "rows_out": self.output.row_count}
+
     def _supervise(self) -> None:
         deadline = time.monotonic() + self.plan.limits.timeout
         self._write_record(is_over=False)
@@ -150,7 +153,7 @@ class Run:
         self.output.finish()
 
     def _write_record(self, is_over: bool) -> None:
-        changes: records.Record = {"rows_in": self._intake.row_count, "rows_out": self.output.row_count}
+        changes = self._row_counts()
         if self.has_all_input:
             changes["instances"] = self._intake.instance_count
         if is_over and self.failure:

@@ -37,7 +37,13 @@ class Site(Protocol):
 class ThisHost:
     slots: Slots | None = None
 
-    def __init__(self, choose_launcher: Callable[[Plan], Launcher]) -> None:
+    def __init__(
+        self, choose_launcher: Callable[[Plan], Launcher], protocol: Callable[[Amp], None] | None = None
+    ) -> None:
+        """`protocol` serves an AMP, in place of the one that the plan names."""
+        self._protocol = protocol
+        # Those of the run's environment, once that is built.
+        self.pins: str | None = None
         self._choose_launcher = choose_launcher
         self._preparing = threading.Lock()
         self._was_tried = self._is_prepared = False
@@ -59,6 +65,7 @@ class ThisHost:
                 if plan.environment:
                     resolved = self._held.enter_context(self._launcher.provide(plan, self._folder, stopping))
                     self._note({"environment_lock": resolved.lock})
+                    self.pins = resolved.pins
                 self._launcher.prepare(plan, self._folder)
                 self._is_prepared = True
         return self._is_prepared
@@ -68,7 +75,7 @@ class ThisHost:
             with closing(
                 Starter(duty.plan, self._launcher, self._folder / "files", duty.stopping)
             ) as starter:
-                _PROTOCOLS[duty.plan.protocol](Amp(**vars(duty), starter=starter))
+                (self._protocol or _PROTOCOLS[duty.plan.protocol])(Amp(**vars(duty), starter=starter))
 
     def close(self) -> None:
         self._held.close()

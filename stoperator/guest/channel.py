@@ -3,6 +3,8 @@
 The engine's first frame lists the columns. Each later one has pieces, [rows, is the instance's last],
 and their rows as COPY text. The guest's frames have pieces, [rows, outcome], and their rows as CSV. An
 outcome is null while the instance goes on, then true or {kind, message, hint}.
+
+A job's script has whole tables in frames of the same form. tasks/tables.py has their headers.
 """
 
 import json

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
@@ -27,6 +28,11 @@ _TYPES = {
     "date": [pa.date32(), pa.date64()],
 }
 _INTEGERS = ("smallint", "integer", "bigint")
+# Whatever `column_type` gives.
+KNOWN_TYPE = re.compile(
+    rf"({'|'.join(map(re.escape, _TYPES))}|numeric(\([0-9]{{1,2}}, [0-9]{{1,2}}\))?"
+    r"|timestamp(tz)?|time|interval|uuid|jsonb)(\[\])?"
+)
 
 
 def column_type(field: pa.Field) -> str:
@@ -73,6 +79,14 @@ def encode(
         with suppress(pa.ArrowInvalid):
             return _written(rows, delimiter=delimiter, quoting_style="none")
     return _written(rows, delimiter=delimiter)
+
+
+def slices(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """Of about `size` bytes each."""
+    for batch in batches:
+        step = max(1, len(batch) * size // max(batch.nbytes, 1))
+        for start in range(0, len(batch), step):
+            yield batch.slice(start, step)
 
 
 def _has_empty_text(column: pa.Array) -> bool:

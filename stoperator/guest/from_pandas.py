@@ -46,7 +46,7 @@ def _objects(values: pd.Series[Any]) -> tuple[pa.Array, str | None]:
         return _each(json_text, values), "jsonb"
     if kinds and bool not in kinds and all(issubclass(kind, Real | Decimal) for kind in kinds):
         fits_a_machine_type = (
-            len(kinds) == 1 and Decimal not in kinds and not (values.dropna().abs() >= 2**63).any()
+            len(kinds) == 1 and Decimal not in kinds and values.dropna().between(-(2**63), 2**63 - 1).all()
         )
         if not fits_a_machine_type:
             return _each(str, values), "numeric"

@@ -16,7 +16,7 @@ from psycopg import sql
 from stoperator.engine import files
 from stoperator.engine.launch.choose import local_launcher
 from stoperator.engine.launch.launcher import Launcher
-from stoperator.engine.plan import Plan
+from stoperator.engine.plan import Plan, Slots
 from stoperator.engine.records import Record
 from stoperator.engine.run import Run
 from stoperator.engine.site import Site, ThisHost
@@ -53,7 +53,7 @@ class ClientPlacement:
             cursor = stack.enter_context(psycopg.RawCursor(connection, row_factory=psycopg.rows.tuple_row))
             planned, destination = _plan(cursor, target, call)
             site = self._site(stack)
-            journal = _Journal(self.name, self._connect, on_progress, self._on_instances)
+            journal = Journal(self.name, self._connect, on_progress, self._on_instances)
             stack.callback(journal.close)
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=own_prefix())))
             run = stack.enter_context(closing(_start(cursor, planned, call, folder, journal, site)))
@@ -75,26 +75,34 @@ class ClientPlacement:
 
 
 def _start(
-    cursor: psycopg.RawCursor[Any], planned: Record, call: Call, folder: Path, journal: "_Journal", site: Site
+    cursor: psycopg.RawCursor[Any], planned: Record, call: Call, folder: Path, journal: "Journal", site: Site
 ) -> Run:
+    with admitted(cursor, planned, call, site.slots) as (plan, lines):
+        journal.run_id = plan.run_id
+        run = Run(plan, folder, journal, site)
+        # Only the server reads it by name. Without one, no rows stay behind if we are killed.
+        (folder / "output").unlink()
+        run.start(lines, folder / "cache")
+    return run
+
+
+@contextmanager
+def admitted(
+    cursor: psycopg.RawCursor[Any], planned: Record, call: Call, slots: Slots | None = None
+) -> Iterator[tuple[Plan, Iterator[bytes]]]:
+    """The plan for an engine in this process, and the parts of its files."""
     admission = "SELECT sto._admit_client(sto._ticket(), $3, sto._shipped($1::text[], $2::bytea[]))"
     # A Generator, which must be closed: it holds the connection's lock.
     rows: Any = cursor.stream(admission, [*call.file_parameters(), json_text(planned["request"])])
     with closing(rows):
         lines = (line.encode() for (line,) in rows)
         plan = replace(
-            Plan.from_json(files.read_header(lines), site.slots), access=call.access, replay=call.replay
+            Plan.from_json(files.read_header(lines), slots), access=call.access, replay=call.replay
         )
-        plan = replace(plan, folders=[*plan.folders, *((folder, folder) for folder in call.folders)])
-        journal.run_id = plan.run_id
-        run = Run(plan, folder, journal, site)
-        # Only the server reads it by name. Without one, no rows stay behind if we are killed.
-        (folder / "output").unlink()
-        run.start(lines, folder / "cache")
+        yield replace(plan, folders=[*plan.folders, *((folder, folder) for folder in call.folders)]), lines
         # The connection is busy until the last line has been read, even if the run has failed already.
         for _ in lines:
             pass
-    return run
 
 
 def _plan(cursor: psycopg.RawCursor[Any], target: str, call: Call) -> tuple[Record, Record]:
@@ -131,7 +139,7 @@ def _ended(cursor: psycopg.RawCursor[Any], planned: Record, run: Run, error: Bas
     return own_failure or error
 
 
-class _Journal:
+class Journal:
     """Writes over a second connection, so that a record outlives the call's rollback."""
 
     run_id: str

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from glob import glob
+from itertools import product
 from pathlib import Path
 
 from stoperator.engine.environments.host import BuildsOnHost
 from stoperator.engine.launch import shell
 from stoperator.engine.launch.local import BYTES_A_FILE, LocalProcess
-from stoperator.engine.plan import Plan
+from stoperator.engine.plan import Plan, Shared
 from stoperator.errors import InvalidOption, PermissionDenied
 
 _ISOLATION = [
@@ -78,22 +79,27 @@ class BubblewrapLauncher(BuildsOnHost):
         pythons = [*_python_folders(), *([build.python.installation] if build else [])]
         self._plan = plan
         access, scratch = plan.access, str(plan.limits.scratch)
+        self._scratch = [shell.HOME, "/dev/shm"] if plan.shared else shell.SCRATCH
+        work = shell.HOME if plan.shared else "/tmp/work"
         self._check_folders([*access.read_folders, *access.write_folders])
+        shared = _shared_mounts(plan.shared, [*pythons, *access.read_folders, *access.write_folders])
         self._options = [
             *_ISOLATION, *_system_mounts(), "--proc", "/proc", "--dev", "/dev",
-            *(word for path in shell.SCRATCH for word in ("--size", scratch, "--tmpfs", path)), "--dir", "/tmp/work",
+            *(word for path in self._scratch for word in ("--size", scratch, "--tmpfs", path)), "--dir", work, *shared,
             *_nested_mounts([*pythons, *access.read_folders], access.write_folders),
             *(["--share-net", *_mounts("--ro-bind", _in_etc(_NETWORK_CONFIGURATION))] if access.network else []),
             *self._masks(["/usr", *pythons, *access.read_folders, *access.write_folders]),
             *(["--bind" if build.is_writable else "--ro-bind", str(build.folder), str(shell.ENVIRONMENT)] if build else []),
             "--ro-bind", str(folder), str(shell.INSIDE), "--remount-ro", "/dev", "--remount-ro", "/",
             # To the kernel, root's script is still root, and owns the host's settings in /proc/sys.
-            "--remount-ro", "/proc", "--chdir", "/tmp/work",
+            "--remount-ro", "/proc", "--chdir", work,
         ]  # fmt: skip
 
     def start(self, variables: Mapping[str, str]) -> LocalProcess:
         inside = shell.confined_variables(shell.search_path(shell.INSIDE, shell.SYSTEM_PATH))
         inside = shell.activated(inside, self._environment)
+        if self._plan.shared:
+            inside["HOME"] = shell.HOME
         if site.USER_BASE and site.USER_SITE in _python_folders():
             inside["PYTHONUSERBASE"] = site.USER_BASE
         settings = [
@@ -101,8 +107,8 @@ class BubblewrapLauncher(BuildsOnHost):
         ]
         limits = self._plan.limits
         setup = f"ulimit -u {limits.processes + shell.PROCESS_MARGIN};"
-        command = shell.command_line(self._plan, shell.INSIDE, setup, shell.HAS_ROOM)
-        is_full = partial(_scratch_is_full, limits.scratch)
+        command = shell.command_line(self._plan, shell.INSIDE, setup, shell.has_room(self._scratch))
+        is_full = partial(_scratch_is_full, self._scratch, limits.scratch)
         # Passed in a pipe, so that secrets stay out of the process list and out of bubblewrap's own environment.
         heard, told = os.pipe()
         with suppress(BrokenPipeError), open(told, "wb") as options:
@@ -124,7 +130,7 @@ class BubblewrapLauncher(BuildsOnHost):
                 )
             if any(
                 Path(own).is_relative_to(os.path.normpath(folder))
-                for own in [*shell.SCRATCH, "/proc", str(shell.INSIDE)]
+                for own in [*shell.SCRATCH, *self._scratch, "/proc", str(shell.INSIDE)]
             ):
                 raise InvalidOption(
                     f"a script cannot be given {folder}, which would cover the script's own", hint=remedy
@@ -160,6 +166,20 @@ def _nested_mounts(read: Iterable[str], write: Iterable[str]) -> list[str]:
     return [word for path in sorted(modes) for word in _mounts(modes[path], [str(path)])]
 
 
+def _shared_mounts(shared: Shared | None, later: Iterable[str]) -> list[str]:
+    """`later` are mounted afterwards. Bubblewrap would follow a link that an earlier script left in their way."""
+    if shared is None:
+        return []
+    places = {"/tmp": shared.tmp.resolve(), f"{shell.HOME}/{shell.PROJECT}": shared.project.resolve()}
+    for (inside, host), folder in product(places.items(), map(Path, later)):
+        point = host / folder.relative_to(inside) if folder.is_relative_to(inside) else host
+        if os.path.realpath(point) != str(point):
+            raise PermissionDenied(
+                f"a script has left a link in the way of {folder}", hint="Start the job afresh."
+            )
+    return [word for inside, host in places.items() for word in ("--bind", str(host), inside)]
+
+
 def _in_etc(patterns: Iterable[str]) -> list[str]:
     return [path for pattern in patterns for path in glob(f"/etc/{pattern}") if os.path.exists(path)]
 
@@ -192,10 +212,10 @@ def _python_folders() -> list[str]:
     )
 
 
-def _scratch_is_full(limit: int, pids: list[int]) -> bool:
+def _scratch_is_full(folders: list[str], limit: int, pids: list[int]) -> bool:
     used = 0
     # Until the first process has a child, its root may still be the host's.
-    for folder in shell.SCRATCH if len(pids) > 1 else ():
+    for folder in folders if len(pids) > 1 else ():
         with suppress(OSError):
             found = os.statvfs(f"/proc/{pids[0]}/root{folder}")
             used += (found.f_blocks - found.f_bfree) * found.f_frsize

@@ -29,6 +29,10 @@ class PlainLauncher(BuildsOnHost):
         temporary = TemporaryDirectory(prefix="scratch", dir=self._folder, ignore_cleanup_errors=True)
         scratch = Path(temporary.name)
         (scratch / "work").mkdir()
+        tmp = scratch
+        if shared := self._plan.shared:
+            (scratch / "work" / shell.PROJECT).symlink_to(shared.project.absolute())
+            tmp = shared.tmp.absolute()
         path = shell.search_path(self._folder, f"{os.environ.get('PATH') or '/usr/bin'}:{shell.SYSTEM_PATH}")
         # Nothing else would end the script if the engine were killed.
         lifeline = _lifeline()
@@ -36,10 +40,10 @@ class PlainLauncher(BuildsOnHost):
         return LocalProcess(
             shell.command_line(self._plan, self._folder, watch),
             shell.activated(
-                {"PATH": path, "HOME": str(scratch), "TMPDIR": str(scratch), **variables}, self._environment
+                {"PATH": path, "HOME": str(scratch), "TMPDIR": str(tmp), **variables}, self._environment
             ),
             self._plan.limits.memory,
-            lambda pids: _disk_usage(scratch) >= self._plan.limits.scratch,
+            lambda pids: disk_usage(scratch) >= self._plan.limits.scratch,
             cwd=scratch / "work",
             pass_fds=[lifeline],
             clean_up=temporary.cleanup,
@@ -55,7 +59,7 @@ def _lifeline() -> int:
     return lifeline
 
 
-def _disk_usage(folder: Path) -> int:
+def disk_usage(folder: Path) -> int:
     total = 0
     for parent, folders, names in os.walk(folder):
         for name in (*folders, *names):

@@ -14,8 +14,14 @@ ENVIRONMENT = Path("/environment")
 # The engine counts processes, and names the limit. This much above it, the kernel stops a fork bomb.
 PROCESS_MARGIN = 64
 SCRATCH = ["/tmp", "/dev/shm"]
-# A script that took no notice of a failed write must not succeed, however soon it ends.
-HAS_ROOM = " && ".join(f"echo 2>&3 >{folder}/.room" for folder in SCRATCH)
+# The working folder of a confined script whose /tmp is shared. Domo's scripts look for project/ there.
+HOME = "/home/domo"
+PROJECT = "project"
+
+
+def has_room(scratch: list[str]) -> str:
+    """A script that took no notice of a failed write must not succeed, however soon it ends."""
+    return " && ".join(f"echo 2>&3 >{folder}/.room" for folder in scratch)
 
 
 def write_python_commands(folder: Path, python_word: str = shlex.quote(sys.executable)) -> None:

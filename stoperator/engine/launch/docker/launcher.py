@@ -71,7 +71,9 @@ class DockerLauncher:
     def start(self, variables: Mapping[str, str]) -> ContainerProcess:
         # Sent as input, so that secrets stay out of the process list and out of `docker inspect`.
         exports = shlex.join(f"{name}={value}" for name, value in {**self._variables, **variables}.items())
-        command = shlex.join(shell.command_line(self._plan, shell.INSIDE, last_check=shell.HAS_ROOM))
+        command = shlex.join(
+            shell.command_line(self._plan, shell.INSIDE, last_check=shell.has_room(shell.SCRATCH))
+        )
         return ContainerProcess(
             self._pool.take(self._shape, self._archive, self._plan.run_id),
             f"unset HOSTNAME OLDPWD SHLVL; export {exports}; exec {command}",

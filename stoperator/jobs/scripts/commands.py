@@ -1,0 +1,122 @@
+"""How a task's script is started, and the adapters that are laid out beside it."""
+
+import json
+import re
+import shlex
+import shutil
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path, PurePath
+
+from stoperator.client.local_files import runnable
+from stoperator.engine.launch import shell
+from stoperator.engine.plan import Plan
+from stoperator.errors import InvalidFile, InvalidOption
+from stoperator.guest.tasks.lending import LENT
+from stoperator.jobs.scripts.task import ScriptTask
+from stoperator.resources import PACKAGE
+
+# -nc: Scala would otherwise leave a compile server running.
+_PROGRAMS = {".py": "python3", ".r": "Rscript", ".scala": "scala -nc", ".sh": "bash"}
+_INPUTS = "inputs"
+# Our bin/ leads the path, wherever the launcher has put it.
+_PROLOGUE = (
+    'sto="${PATH%%/bin:*}"; export STO_CHANNEL="$sto/channel" PYTHONPATH="$sto/guest"'
+    ' R_PROFILE_USER="$sto/guest/stoperator_guest/tasks/R/profile.R";'
+)
+_BORROW = "from stoperator_guest.tasks.lending import borrow\n\nborrow()\n"
+_MODULES = {
+    "domomagic": "from stoperator_guest.tasks.domomagic import *\nfrom stoperator_guest.tasks.domomagic import __all__",
+    "datastar": "from stoperator_guest.tasks.datastar import *\nfrom stoperator_guest.tasks.datastar import __all__",
+    "stoperator_main": "from stoperator_guest.tasks.main import main\n\nmain()",
+}
+
+
+def shown_command(task: ScriptTask) -> str:
+    """As the run log has it."""
+    if task.script is not None and task.script not in task.files:
+        raise InvalidFile(f"the script {task.script} is not among the task's files", hint="Add it to them.")
+    if any("\0" in text for text in (*task.args, *task.parameters.values(), task.command or "")):
+        raise InvalidOption("a command, an argument or a parameter cannot hold a NUL character")
+    if task.command is not None:
+        if re.search(r"\$\{?@", task.command):
+            return f"set -- {shlex.join(task.args)}; {task.command}"
+        return f"{task.command.rstrip()} {shlex.join(task.args)}".rstrip()
+    if _ending(task) not in _PROGRAMS:
+        raise InvalidOption(
+            f"there is no usual way to run {task.script}" if task.script else "the task has no script",
+            hint="Give a .py, .R, .scala or .sh file, or a command.",
+        )
+    script = f"./{task.script}" if str(task.script).startswith("-") else str(task.script)
+    return f"{_PROGRAMS[_ending(task)]} {shlex.join([script, *task.args])}"
+
+
+def full_command(task: ScriptTask) -> str:
+    command, setup = shown_command(task).replace("\r\n", "\n") if task.command else shown_command(task), ""
+    if task.command is None and _ending(task) == ".py":
+        command = command.replace("python3", 'python3 "$sto/guest/stoperator_main.py"', 1)
+    if is_delimited(task) and task.inputs:
+        setup = f'exec <"$sto/{_INPUTS}/"{shlex.quote(next(iter(task.inputs)))}; export STO_INPUTS="$sto/{_INPUTS}";'
+    return f"{_PROLOGUE} {setup} {command}"
+
+
+def is_delimited(task: ScriptTask) -> bool:
+    """Whether the rows are on stdin and stdout: in other languages, unless they start a script that has an adapter."""
+    if task.command is None and _ending(task) in (".py", ".r"):
+        return False
+    started = (task.command or "").encode() + task.files.get(task.script or "", b"")
+    named = [content for name, content in task.files.items() if name.encode() in started]
+    return not any(_ADAPTER.search(text) for text in (started, *named))
+
+
+_ADAPTER = re.compile(rb"(from|import) +(domomagic|datastar)\b|(library|require)\(\W*domomagic|domomagic::")
+
+
+def input_file(visible: Path, name: str) -> Path:
+    (visible / _INPUTS).mkdir(exist_ok=True)
+    return visible / _INPUTS / name
+
+
+def shipped_files(task: ScriptTask) -> dict[str, bytes]:
+    if shell.PROJECT in task.files:
+        raise InvalidFile(
+            f"no file can be named {shell.PROJECT}, as the project folder is", hint="Rename it."
+        )
+    return {
+        name: runnable(content) if PurePath(name).suffix.lower() in _PROGRAMS else content
+        for name, content in task.files.items()
+    }
+
+
+def variables(task: ScriptTask, plan: Plan) -> dict[str, str]:
+    return {
+        **{
+            f"STO_PARAM_{re.sub(r'[^A-Z0-9]', '_', name.upper())}": value
+            for name, value in task.parameters.items()
+        },
+        "STO_PROJECT": task.project,
+        "STO_INPUT_COUNT": str(len(task.inputs)),
+        # Scala's own default is 256 MB, and a JVM needs room besides its heap.
+        "JAVA_OPTS": f"-Xmx{max(plan.limits.memory * 3 // 4 >> 20, 16)}m -Dfile.encoding=UTF-8 -XX:-UsePerfData",
+    }
+
+
+def lay_out_adapters(visible: Path) -> None:
+    package = visible / "guest" / "stoperator_guest"
+    shutil.copytree(PACKAGE / "guest", package, ignore=shutil.ignore_patterns("__pycache__"))
+    for name, text in _MODULES.items():
+        package.with_name(f"{name}.py").write_text(f"{_BORROW}{text}\n")
+    lent = {"python": sysconfig.get_python_version(), "folders": _lent_folders()}
+    (package / "tasks" / "lent.json").write_text(json.dumps(lent))
+
+
+def _lent_folders() -> dict[str, str]:
+    return {
+        spec.name: str(Path(spec.origin).parents[spec.submodule_search_locations is not None])
+        for spec in map(find_spec, LENT)
+        if spec and spec.origin
+    }
+
+
+def _ending(task: ScriptTask) -> str:
+    return PurePath(task.script or "").suffix.lower()

@@ -1,0 +1,96 @@
+"""For scripts in other languages: the inputs as delimited files, the first on stdin, and the output on stdout."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+
+from stoperator.client.trial_returns import TYPES
+from stoperator.engine.plan import Column
+from stoperator.engine.spool import Span, Spool
+from stoperator.engine.tables.run import TableRun
+from stoperator.engine.wire.encoder import Encoder
+from stoperator.errors import InvalidReturns
+from stoperator.jobs.scripts import commands, outputs
+from stoperator.jobs.scripts.sources import Source, naming
+from stoperator.jobs.scripts.task import ScriptTask, TableColumn, WrittenTable
+from stoperator.placement.call import Connection
+
+
+def lay_out_inputs(run: TableRun, inputs: Mapping[str, Source]) -> None:
+    for name, source in inputs.items():
+        file = run.new_spool(commands.input_file(run.visible, name))
+        encoder = Encoder(source.columns, run.plan.wire)
+        with naming(f"input {name!r}"), closing(source.blocks()) as blocks:
+            for block in blocks:
+                if run.failure:
+                    return
+                file.append(encoder.encode(block))
+                run.rows_in += block.count(b"\n")
+        file.flush()
+
+
+def printed_table(
+    connection: Connection, run: TableRun, task: ScriptTask, declared: list[Column] | None, printed: Spool
+) -> WrittenTable:
+    assert task.into
+    rows = outputs.Rowset(printed, Span(0, printed.size), run.plan.wire)
+    width = _width(rows)
+    if declared is None:
+        if width is None:
+            raise InvalidReturns(
+                "the script printed no rows, so the output's columns are unknown", hint="Declare them."
+            )
+        columns = [Column(f"column{n + 1}", "text", "text", "text", None) for n in range(width)]
+    else:
+        may_lack_some = task.missing_columns == "null" or task.sample_rows is not None
+        columns = declared[:width] if may_lack_some else declared
+    checked = rows.checked(columns, run.plan)
+    run.rows_out = checked.count
+    types = _types(checked, len(columns)) if declared is None else [column.type for column in columns]
+    names = [column.name for column in columns]
+    inferred = list(map(TableColumn, names, types))
+    return outputs.written_table(connection, task.into, inferred, declared, names, checked)
+
+
+def _width(rows: outputs.Rowset) -> int | None:
+    """How many fields the first row has."""
+    start = b""
+    for block in rows.blocks():
+        start = (start + block).lstrip(b"\r\n")
+        if b"\n" in start:
+            break
+    if not start:
+        return 1 if rows.span.length else None
+    text = start.decode(errors="replace")
+    if quote := rows.wire.quotechar:
+        # Every other piece is outside the quotes.
+        text = "".join(text.split(quote)[::2])
+    return text.partition("\n")[0].count(rows.wire.delimiter) + 1
+
+
+def _types(rows: outputs.Checked, width: int) -> list[str]:
+    """For each column, the first type that holds all its values. When one gives way, the next is tried on all."""
+    candidates = [list(TYPES) for _ in range(width)]
+    has_values = [False] * width
+    is_settled = False
+    while not is_settled:
+        is_settled = True
+        for number, fields in enumerate(_fields(rows)):
+            for place, left in enumerate(candidates):
+                values = set(fields[place::width]) - {"\\N" if rows.wire.quotechar else ""} if left else set()
+                has_values[place] |= bool(values)
+                while left and not all(TYPES[left[0]](value.strip(" ")) for value in values):
+                    del left[0]
+                    is_settled &= number == 0
+    return [
+        left[0] if left and has_some else "text"
+        for left, has_some in zip(candidates, has_values, strict=True)
+    ]
+
+
+def _fields(rows: outputs.Checked) -> Iterator[list[str]]:
+    """Those of whole rows, a block at a time."""
+    rest = b""
+    for block in rows.blocks():
+        whole, newline, rest = (rest + block).rpartition(b"\n")
+        if newline:
+            yield whole.decode().replace("\n", "\t").split("\t")

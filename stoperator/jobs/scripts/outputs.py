@@ -1,0 +1,156 @@
+"""The tables that a script writes: their columns against the declared ones, and their rows on disk."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from psycopg import sql
+
+from stoperator.client import upload
+from stoperator.client.names import match_name
+from stoperator.engine import failures
+from stoperator.engine.plan import Column, Plan, Wire, columns_of
+from stoperator.engine.spool import Span, Spool
+from stoperator.engine.wire.decoder import Decoder, Rows
+from stoperator.engine.wire.faults import OutputFault
+from stoperator.errors import BadValue, InvalidOption, InvalidReturns
+from stoperator.jobs.scripts.sources import plan_of
+from stoperator.jobs.scripts.task import ScriptTask, TableColumn, TableName, WrittenTable
+from stoperator.placement.call import Call, Connection
+
+_BLOCK_BYTES = 1 << 20
+CSV = Wire(",", '"')
+
+
+def declared_columns(connection: Connection, task: ScriptTask) -> list[Column] | None:
+    if task.returns is None and task.columns_from is None:
+        return None
+    copied = copied_input(task)
+    call = Call(copied and task.inputs[copied], "true", {"returns": task.returns})
+    return columns_of(plan_of(connection, call)["request"]["output"])
+
+
+def copied_input(task: ScriptTask) -> str | None:
+    """The input that `*` stands for."""
+    if task.columns_from is None:
+        return next(iter(task.inputs)) if len(task.inputs) == 1 else None
+    if found := match_name(task.columns_from, task.inputs):
+        return found
+    raise InvalidOption(
+        f"there is no input {task.columns_from!r} to copy the output's columns from",
+        hint=f"The inputs are {list(task.inputs)}.",
+    )
+
+
+def places_of(names: Sequence[str | None], declared: list[Column], task: ScriptTask) -> list[Column | None]:
+    """The declared column that each written one goes into: by name, or by position if none has a name."""
+    by_name = {column.name: column for column in declared}
+    if any(names):
+        found = [name and match_name(name, by_name) for name in names]
+    else:
+        found = [*by_name, *[None] * len(names)][: len(names)]
+    if repeated := [name for name in found if name and found.count(name) > 1]:
+        raise InvalidReturns(f'the script wrote two columns for "{repeated[0]}"', hint="Drop or rename one.")
+    missing = [name for name in by_name if name not in found]
+    extra = [
+        name or f"column{n}" for n, (name, place) in enumerate(zip(names, found, strict=True), 1) if not place
+    ]
+    # A table with no columns at all is how pandas and R spell an empty result.
+    if names and task.sample_rows is None:
+        _check_match(missing if task.missing_columns == "error" else [], extra, missing)
+    return [by_name[name] if name else None for name in found]
+
+
+def _check_match(required: list[str], extra: list[str], missing: list[str]) -> None:
+    def listed(names: list[str]) -> str:
+        return f"column{'s' * (len(names) > 1)} " + ", ".join(f'"{name}"' for name in names)
+
+    if required:
+        near = difflib.get_close_matches(required[0], extra, n=1)
+        raise InvalidReturns(
+            f"the script did not produce the declared {listed(required)}",
+            hint=f'It wrote "{near[0]}". Rename that in the script or in the declaration.'
+            if near
+            else 'Write every declared column, or set missing_columns = "null".',
+        )
+    if extra:
+        near = difflib.get_close_matches(extra[0], missing, n=1)
+        raise InvalidReturns(
+            f"the script wrote the undeclared {listed(extra)}",
+            hint=f'Did you mean "{near[0]}"?'
+            if near
+            else "Declare every column, or leave it out in the script.",
+        )
+
+
+@dataclass(frozen=True)
+class Rowset:
+    """Rows on disk, in some format."""
+
+    spool: Spool
+    span: Span
+    wire: Wire
+    count: int = 0
+
+    def blocks(self) -> Iterator[bytes]:
+        start, end = self.span.start, self.span.start + self.span.length
+        for place in range(start, end, _BLOCK_BYTES):
+            yield self.spool.read(Span(place, min(_BLOCK_BYTES, end - place)))
+
+    def decoded(self, columns: list[Column], plan: Plan) -> Iterator[Rows]:
+        """As COPY text, checked like the output of any other script."""
+        decoder = Decoder(columns, self.wire, plan.limits.line)
+        try:
+            yield from map(decoder.decode, self.blocks())
+            yield decoder.decode(b"", final=True)
+        except OutputFault as fault:
+            raise failures.of_output(fault, plan) from None
+
+    def checked(self, columns: list[Column], plan: Plan) -> Checked:
+        start, count = self.spool.size, 0
+        for rows in self.decoded(columns, plan):
+            self.spool.append(rows.text)
+            count += len(rows.lines)
+        return Checked(self.spool, Span(start, self.spool.size - start), self.wire, count)
+
+    @property
+    def copy_options(self) -> str:
+        return upload.CSV
+
+
+class Checked(Rowset):
+    """What the decoder has made of rows in the format `wire`."""
+
+    @property
+    def copy_options(self) -> str:
+        return "FORMAT text" if self.wire.quotechar else "NULL ''"
+
+
+def written_table(
+    connection: Connection,
+    name: TableName,
+    inferred: list[TableColumn],
+    declared: list[Column] | None,
+    filled: Iterable[str],
+    rows: Rowset,
+) -> WrittenTable:
+    """`filled` names the columns that `rows` has."""
+    names = list(filled)
+
+    def fill(table: sql.Composable) -> int:
+        count = (
+            upload.copy_in(connection, table, names, rows.blocks(), rows.copy_options) if rows.count else 0
+        )
+        if count != rows.count:
+            raise BadValue(f"the script announced {rows.count} rows for {name.name}, and sent {count}")
+        return count
+
+    columns = inferred if declared is None else [TableColumn(each.name, each.type) for each in declared]
+    return WrittenTable(name, columns, inferred, fill)
+
+
+def kept_type(column: Column) -> Column:
+    """The type of a column that passes through. Not a domain, whose checks a join's NULLs could fail."""
+    return column if "(" in column.type else replace(column, type=column.base)

@@ -1,0 +1,296 @@
+"""Answers a script's requests for tables, with the runner's rights. guest/tasks/tables.py has the frames.
+
+The script is untrusted. A name that it sends is only ever looked up or quoted, and a type must be one that we know.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from psycopg import sql
+
+from stoperator.client import names
+from stoperator.engine.plan import Column
+from stoperator.engine.spool import Span
+from stoperator.engine.tables.channel import Ended, misuse
+from stoperator.engine.tables.run import TableRun
+from stoperator.errors import (
+    Cancelled,
+    Error,
+    InvalidOption,
+    InvalidReturns,
+    InvalidSource,
+    InvalidTarget,
+    LimitExceeded,
+    PermissionDenied,
+    ScriptFailed,
+    translated_errors,
+)
+from stoperator.guest.csv_copy import KNOWN_TYPE
+from stoperator.jobs.scripts import outputs
+from stoperator.jobs.scripts.sources import Source, naming
+from stoperator.jobs.scripts.task import ScriptTask, TableColumn, TableName, WrittenTable
+from stoperator.placement.call import Connection
+
+Request = dict[str, Any]
+
+_MOST_COLUMNS = 1600
+# They are all published in one transaction, which holds a few locks for each.
+_MOST_TABLES = 1000
+_NAME_BYTES = 63
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+# They hold passwords and secrets.
+_CLOSED_SCHEMA = re.compile("sto|information_schema|pg_.*", re.DOTALL)
+_PENDING = sql.Identifier("pg_temp", "stoperator_pending")
+
+
+class Desk:
+    def __init__(
+        self,
+        connection: Connection,
+        run: TableRun,
+        task: ScriptTask,
+        inputs: Mapping[str, Source],
+        declared: list[Column] | None,
+    ) -> None:
+        self._connection = connection
+        self._run = run
+        self._channel = run.channel
+        self._task = task
+        self._inputs = inputs
+        self._declared = declared
+        self._spool = run.new_spool()
+        # The types of the columns that the script has been given, with their base types.
+        self._given_types: dict[str, str] = {}
+        self.written: dict[TableName, WrittenTable] = {}
+
+    def serve(self) -> None:
+        """Until the script is over. A refusal goes to the script, which may catch it."""
+        calls = {
+            "project": self._project,
+            "describe": self._describe,
+            "read": self._read,
+            "write": self._write,
+        }
+        with suppress(Ended):
+            while not self._run.failure:
+                request, payload = self._channel.receive()
+                if str(request.get("call")) not in calls or next(payload, None):
+                    raise misuse("an unknown request")
+                try:
+                    with translated_errors():
+                        calls[request["call"]](request)
+                except (ScriptFailed, LimitExceeded, Cancelled):
+                    raise
+                except Error as error:
+                    if self._connection.broken:
+                        raise
+                    self._run.refusal = error
+                    self._channel.send({"error": {"message": error.message, "hint": error.hint}})
+
+    def _project(self, request: Request) -> None:
+        self._channel.send({"project": self._schema(request)})
+
+    def _describe(self, request: Request) -> None:
+        name = self._input_name(request)
+        self._channel.send({"input": name, "columns": self._given(self._inputs[name].columns)})
+
+    def _read(self, request: Request) -> None:
+        with self._source(request) as source:
+            places = range(len(source.columns))
+            only = _places(request, "only", places)
+            floats = [place for place in places if source.columns[place].base in ("real", "double precision")]
+            with closing(source.blocks(only, _places(request, "long_floats", floats) or ())) as blocks:
+                self._channel.send(
+                    {"columns": self._given([source.columns[place] for place in only or places])}
+                )
+                for block in blocks:
+                    count = block.count(b"\n")
+                    self._channel.send({"rows": count}, block)
+                    self._run.rows_in += count
+        self._channel.send({"done": True})
+
+    def _given(self, columns: list[Column]) -> list[dict[str, str]]:
+        kept = list(map(outputs.kept_type, columns))
+        self._given_types |= {column.type: column.base for column in kept}
+        return [{"name": column.name, "type": column.type, "base": column.base} for column in kept]
+
+    @contextmanager
+    def _source(self, request: Request) -> Iterator[Source]:
+        if "table" not in request:
+            name = self._input_name(request)
+            with naming(f"input {name!r}"):
+                yield self._inputs[name]
+            return
+        table, exists = self._table(request)
+        if table in self.written:
+            with self._connection.transaction(force_rollback=True):
+                columns = (
+                    sql.Identifier(name) + sql.SQL(f" {kind}") for name, kind in self.written[table].columns
+                )
+                self._connection.execute(
+                    sql.SQL("CREATE TABLE {} ({})").format(_PENDING, sql.SQL(", ").join(columns))
+                )
+                self.written[table].fill(_PENDING)
+                yield Source.of(self._connection, _PENDING.as_string(), self._task)
+            return
+        if not self._task.reads_any_table and not (exists and self._is_input(table)):
+            raise PermissionDenied(
+                f"the script may read only its inputs, and {names.quoted(*table)} is not one",
+                hint="List it in the task's inputs, or ask for the right to run source scripts.",
+            )
+        if not exists:
+            raise InvalidSource(
+                f"project {table.schema!r} has no table {table.name!r}",
+                hint="Check the name, or write it first.",
+            )
+        yield Source.of(self._connection, names.quoted(*table), self._task)
+
+    def _is_input(self, table: TableName) -> bool:
+        query = """SELECT FROM unnest(%s::text[]) AS source
+            WHERE sto._relation(current_setting('search_path'), source) = %s::regclass"""
+        return bool(
+            self._connection.execute(query, [list(self._task.inputs.values()), names.quoted(*table)]).rowcount
+        )
+
+    def _input_name(self, request: Request) -> str:
+        listed = f"The inputs are {list(self._inputs)}." if self._inputs else "Give the task its inputs."
+        if request.get("input") is None:
+            if len(self._inputs) != 1:
+                raise InvalidSource(
+                    f"the task has {len(self._inputs) or 'no'} inputs, and the script named none", hint=listed
+                )
+            return next(iter(self._inputs))
+        if not isinstance(wanted := request["input"], str) or not (
+            name := names.match_name(wanted, self._inputs)
+        ):
+            raise InvalidSource(f"the task has no input {wanted!r:.200}", hint=listed)
+        return name
+
+    def _schema(self, request: Request) -> str:
+        schema = names.schema_named(self._connection, _name(request.get("project"), "a project"))
+        if _CLOSED_SCHEMA.fullmatch(schema):
+            raise PermissionDenied(f"schema {schema!r} is no project", hint="Name one of your own schemas.")
+        return schema
+
+    def _table(self, request: Request) -> tuple[TableName, bool]:
+        """The table that a DataStar call means, and whether it exists."""
+        schema, name = self._schema(request), _name(request["table"], "a table")
+        found = names.find_table(self._connection, names.TableName(schema, name))
+        planned = [
+            table.name for table in (*self.written, self._task.into) if table and table.schema == schema
+        ]
+        return TableName(
+            schema, names.match_name(name, [*planned, *(found[1:] if found else [])]) or name
+        ), bool(found)
+
+    def _target(self, request: Request) -> TableName:
+        into = self._task.into
+        if "table" not in request:
+            if into is None:
+                raise InvalidTarget("the script wrote a table, and the task has none", hint="Give it `into`.")
+            if into in self.written:
+                raise InvalidTarget(
+                    "the script wrote its output twice", hint="Join the parts, and write once."
+                )
+            return into
+        table, _ = self._table(request)
+        if table != into and not self._task.writes_any_table:
+            raise PermissionDenied(
+                f"the script may write only its output, and {names.quoted(*table)} is not that",
+                hint="Make it the task's `into`, or ask for the right to run target scripts.",
+            )
+        if table not in self.written and len(self.written) >= _MOST_TABLES:
+            raise LimitExceeded(f"the script wrote over {_MOST_TABLES} tables", hint="Put more in each.")
+        return table
+
+    def _write(self, request: Request) -> None:
+        table = self._target(request)
+        declared = self._declared if table == self._task.into else None
+        given, inferred = self._written_columns(request)
+        if declared is not None:
+            places = outputs.places_of(given, declared, self._task)
+        elif inferred:
+            places = [
+                Column(name, kind, self._given_types.get(kind, kind), "text", None) for name, kind in inferred
+            ]
+        else:
+            raise InvalidReturns(
+                "the script wrote a table with no columns", hint="Give it some, or declare them."
+            )
+        self._channel.send({"bases": [place and place.base for place in places]})
+        if rows := self._receive_rows():
+            filled = [place for place in places if place]
+            # PostgreSQL would guess at text such as 03/02/24.
+            if any(
+                place and place.kind != "text" and kind == "text"
+                for place, (_, kind) in zip(places, inferred, strict=True)
+            ):
+                rows = rows.checked(filled, self._run.plan)
+            self.written[table] = outputs.written_table(
+                self._connection, table, inferred, declared, (place.name for place in filled), rows
+            )
+            self._run.rows_out += rows.count
+        self._channel.send({"done": True})
+
+    def _written_columns(self, request: Request) -> tuple[list[str | None], list[TableColumn]]:
+        """The names as given, and the columns with a name for each."""
+        listed = request.get("columns")
+        if not isinstance(listed, list) or not all(isinstance(column, dict) for column in listed):
+            raise misuse("columns that are no list")
+        if len(listed) > _MOST_COLUMNS:
+            raise InvalidReturns(
+                f"the script wrote {len(listed)} columns", hint=f"A table has at most {_MOST_COLUMNS}."
+            )
+        given = [_name(column["name"], "a column") if column.get("name") else None for column in listed]
+        columns: dict[str, TableColumn] = {}
+        for number, (name, column) in enumerate(zip(given, listed, strict=True), 1):
+            name, kind = name or f"column{number}", str(column.get("type"))
+            if kind not in self._given_types and not KNOWN_TYPE.fullmatch(kind):
+                raise misuse("an unknown type")
+            if name in columns:
+                raise InvalidReturns(f'the script wrote two columns named "{name}"', hint="Rename one.")
+            columns[name] = TableColumn(name, kind)
+        return given, list(columns.values())
+
+    def _receive_rows(self) -> outputs.Rowset | None:
+        """None if the script gives the write up."""
+        start, count = self._spool.size, 0
+        try:
+            while True:
+                header, payload = self._channel.receive()
+                for part in payload:
+                    self._spool.append(part)
+                if "done" in header:
+                    break
+                if type(header.get("rows")) is not int:
+                    raise misuse("a request in the middle of a table")
+                count += header["rows"]
+        except Ended:
+            self._run.wait()
+            raise misuse("only part of a table") from None
+        rows = outputs.Rowset(self._spool, Span(start, self._spool.size - start), outputs.CSV, count)
+        return rows if header["done"] is True else None
+
+
+def _name(given: object, what: str) -> str:
+    if (
+        not isinstance(given, str)
+        or not given
+        or _UNSTORABLE.search(given)
+        or len(given.encode()) > _NAME_BYTES
+    ):
+        raise InvalidOption(
+            f"{given!r:.200} cannot be the name of {what}", hint=f"Give text of 1 to {_NAME_BYTES} bytes."
+        )
+    return given
+
+
+def _places(request: Request, key: str, allowed: Collection[int]) -> list[int] | None:
+    places = request.get(key)
+    if not places:
+        return None
+    if not isinstance(places, list) or not all(type(place) is int and place in allowed for place in places):
+        raise misuse("a column that the table lacks")
+    return places

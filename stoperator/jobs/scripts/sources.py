@@ -1,0 +1,89 @@
+"""The tables that a script reads, as COPY text."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from psycopg import sql
+
+from stoperator.engine.plan import Column, columns_of
+from stoperator.engine.records import Record
+from stoperator.errors import Error, translated_errors
+from stoperator.jobs.scripts.task import ScriptTask
+from stoperator.placement.call import Call, Connection
+from stoperator.placement.copy_out import copy_out
+
+# A plan must have an output, though only the script decides this one's.
+NO_OUTPUT = "nothing text"
+# R misreads a few floats in their shortest spelling, and none with 17 digits.
+_LONG_FLOAT = (
+    "CASE WHEN abs({0}::float8) < 'Infinity' THEN ltrim(to_char({0}::float8, '9.9999999999999999EEEE'))"
+    " ELSE {0}::text END"
+)
+
+
+def plan_of(connection: Connection, call: Call) -> Record:
+    query = sql.SQL("SELECT sto._plan(current_setting('search_path'), {})").format(call.arguments())
+    with connection.transaction():
+        [(planned,)] = connection.execute(query, prepare=False)
+    return dict(planned)
+
+
+def wire_options(task: ScriptTask, is_delimited: bool) -> dict[str, Any]:
+    chosen = {"delimiter": task.delimiter, "quotechar": task.quotechar}
+    return {"dialect": "postgresql"} | (chosen if is_delimited else {"protocol": "frames"})
+
+
+@dataclass(frozen=True)
+class Source:
+    connection: Connection
+    planned: Record
+    most_rows: int | None
+
+    @classmethod
+    def of(cls, connection: Connection, source: str, task: ScriptTask, is_delimited: bool = False) -> Source:
+        call = Call(source, "true", {"returns": NO_OUTPUT, **wire_options(task, is_delimited)})
+        return cls(connection, plan_of(connection, call), task.sample_rows)
+
+    @property
+    def columns(self) -> list[Column]:
+        return columns_of(self.planned["request"]["input"])
+
+    def blocks(
+        self, only: Sequence[int] | None = None, long_floats: Collection[int] = ()
+    ) -> Generator[bytes, None, None]:
+        """Whole rows. `only` and `long_floats` hold places of columns, from 0."""
+        query = self.planned["export"]["query"]
+        if only is not None or self.most_rows is not None:
+            fields = ", ".join(
+                (_LONG_FLOAT if place in long_floats else "{0}").format(f"f{place + 1}")
+                for place in (range(len(self.columns)) if only is None else only)
+            )
+            limit = "ALL" if self.most_rows is None else int(self.most_rows)
+            query = f"SELECT {fields} FROM ({query}) AS exported LIMIT {limit}"
+        statement = f"COPY ({query}) TO STDOUT {self.planned['copy_options']}"
+        # A savepoint, since the script may go on after a failed read.
+        with self.connection.transaction(), closing(copy_out(self.connection, statement)) as blocks:
+            yield from blocks
+
+
+def plan_inputs(connection: Connection, task: ScriptTask, is_delimited: bool) -> Mapping[str, Source]:
+    inputs = {}
+    for name, source in task.inputs.items():
+        with naming(f"input {name!r}"):
+            inputs[name] = Source.of(connection, source, task, is_delimited)
+    return inputs
+
+
+@contextmanager
+def naming(what: str) -> Iterator[None]:
+    """Says in an error which table it concerns."""
+    try:
+        with translated_errors():
+            yield
+    except Error as error:
+        error.message = f"{what}: {error.message}"
+        raise
