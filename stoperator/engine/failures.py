@@ -43,7 +43,7 @@ def place_of(origin: Origin, plan: Plan) -> str:
 
 def of_output(fault: OutputFault, plan: Plan) -> Error:
     printed = _short(redact(fault.printed or "", plan.access.secrets.values()))
-    unit = "row" if plan.protocol == "frames" else "line"
+    unit = "line" if plan.protocol == "lines" else "row"
     if fault.column is not None:
         message = f'{unit} {fault.line}, column "{fault.column}": {printed!r} {fault.problem}'
     else:

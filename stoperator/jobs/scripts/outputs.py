@@ -85,6 +85,15 @@ def _check_match(required: list[str], extra: list[str], missing: list[str]) -> N
         )
 
 
+def needs_checking(written: TableColumn, place: Column | None) -> bool:
+    """PostgreSQL would guess at text such as 03/02/24, and does not know that a float may have been rounded."""
+    if place is None:
+        return False
+    if written.type == "text":
+        return place.kind != "text" or place.length is not None
+    return written.type == "double precision" and place.kind == "integer"
+
+
 @dataclass(frozen=True)
 class Rowset:
     """Rows on disk, in some format."""

@@ -222,11 +222,7 @@ class Desk:
         self._channel.send({"bases": [place and place.base for place in places]})
         if rows := self._receive_rows():
             filled = [place for place in places if place]
-            # PostgreSQL would guess at text such as 03/02/24.
-            if any(
-                place and place.kind != "text" and kind == "text"
-                for place, (_, kind) in zip(places, inferred, strict=True)
-            ):
+            if any(map(outputs.needs_checking, inferred, places)):
                 rows = rows.checked(filled, self._run.plan)
             self.written[table] = outputs.written_table(
                 self._connection, table, inferred, declared, (place.name for place in filled), rows

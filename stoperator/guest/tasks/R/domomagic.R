@@ -125,6 +125,7 @@ write.dataframe <- function(table) {
 plain <- function(values) {
   if (is.factor(values)) return(as.character(values))
   if (inherits(values, "POSIXlt")) return(as.POSIXct(values))
+  if (inherits(values, "AsIs")) class(values) <- setdiff(class(values), "AsIs")
   # As scale() and tapply() give.
   if (is.array(values) && length(values) == nrow(values)) dim(values) <- NULL
   values

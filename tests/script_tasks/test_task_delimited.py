@@ -1,0 +1,85 @@
+"""Scala, shell and explicit commands: rows on stdin and stdout."""
+
+from datetime import date
+from decimal import Decimal
+
+import pytest
+
+from stoperator import errors
+
+
+def test_scala(task, rows):
+    text = """
+        object Score {
+          def main(args: Array[String]): Unit = {
+            for (line <- scala.io.Source.stdin.getLines()) {
+              val Array(n, word) = line.split("\\t", -1)
+              println(Seq(n.toLong * args(0).toLong, word.toUpperCase + "é").mkString("\\t"))
+            }
+            Console.err.println("done")
+          }
+        }
+    """
+    result = task(text, "scala", inputs={"in": "VALUES (2, 'åsa'), (3, 'b')"}, returns="*", args=["10"])
+    assert rows() == [(20, "ÅSAé"), (30, "Bé")]
+    assert result.logs[1:] == ("", "done\n")
+
+
+def test_with_a_quotechar_every_value_survives(db, task, rows):
+    db.execute("CREATE TABLE sent (t, b) AS VALUES ('', '\\x00'::bytea), (NULL, NULL), (E'a,\"\\n\\\\N', '')")
+    task("cat\r\n", "sh", inputs={"in": "sent"}, columns_from="in", delimiter=",", quotechar='"')
+    assert rows() == rows("sent")
+
+
+def test_a_value_that_would_be_misread_is_refused(task):
+    with pytest.raises(errors.UnsendableValue, match="input 'in': column \"t\" holds the delimiter"):
+        task(command="cat", inputs={"in": "SELECT E'a\\tb' AS t"})
+
+
+def test_the_first_input_is_on_stdin_and_each_is_a_file(task, rows):
+    inputs = {"z 'first'": "SELECT 1", "the other": "SELECT 2"}
+    task(command='cat - "$STO_INPUTS/the other"', inputs=inputs, returns="n int")
+    assert rows() == [(1,), (2,)]
+
+
+def test_the_script_starts_even_without_rows(task, rows):
+    task(command="wc -l", inputs={"in": "SELECT 1 WHERE false"}, returns="n int")
+    assert rows() == [(0,)]
+
+
+def test_a_target_prints_to_its_log(task):
+    result = task(command="sed 's/^/got /'", inputs={"in": "SELECT 1"}, into=None)
+    assert (result.tables, result.logs.stdout) == ([], "got 1\n")
+
+
+@pytest.mark.parametrize("command", ["printf '%s\\n'\n", 'for word in "$@"; do echo "$word"; done'])
+def test_arguments_stay_text(task, rows, command):
+    args = ["$(id)", "a 'b' \"c\"", "*"]
+    task(command=command, args=args, returns="word text")
+    assert rows() == [(word,) for word in args]
+
+
+def test_types_are_inferred_from_every_row(task, rows, columns):
+    command = r"""seq 200000 | sed 's/$/\t1\t2024-01-02\t5\t/'; printf '3000000000\t0.5\t\t007\t\n'"""
+    task(command=command)
+    assert list(columns().items()) == [
+        (f"column{n}", kind)
+        for n, kind in enumerate(["bigint", "double precision", "date", "text", "text"], 1)
+    ]
+    assert (rows()[0], rows()[-1]) == (
+        (1, 1, date(2024, 1, 2), "5", None),
+        (3 * 10**9, 0.5, None, "007", None),
+    )
+
+
+def test_missing_columns_are_an_error_or_null(task, rows):
+    options = {"command": """echo '"1,5",2.50'""", "returns": "a text, b numeric, c int"}
+    with pytest.raises(errors.MalformedLine, match='nothing for column "c"'):
+        task(**options, delimiter=",", quotechar='"')
+    task(**options, delimiter=",", quotechar='"', missing_columns="null")
+    assert rows() == [("1,5", Decimal("2.50"), None)]
+
+
+def test_no_rows_leave_nothing_to_infer(task):
+    with pytest.raises(errors.InvalidReturns, match="printed no rows"):
+        task(command="true")
