@@ -108,11 +108,11 @@ class InvalidFile(Error, ValueError, sqlstate="ST103"):
 
 
 class UndefinedObject(Error, sqlstate="ST104"):
-    """No such schema, role, authorization, environment or run."""
+    """No such schema, role, authorization, environment, job or run."""
 
 
 class DuplicateObject(Error, sqlstate="ST105"):
-    """An operator, authorization or environment with this name exists."""
+    """An operator, authorization, environment or job with this name exists."""
 
 
 class InvalidRequirements(Error, ValueError, sqlstate="ST106"):
@@ -189,6 +189,28 @@ class FunctionUnavailable(Error, sqlstate="ST505"):
 
 class EnvironmentUnavailable(Error, sqlstate="ST506"):
     """An environment cannot be built where the script runs."""
+
+
+class InvalidJob(Error, ValueError, sqlstate="ST601"):
+    """A job's definition has a mistake."""
+
+
+class JobFailed(Error, sqlstate="ST602"):
+    """A task failed. `task` is its name, and the error's `__cause__` is the task's own."""
+
+    task: str
+
+
+class JobRunning(Error, sqlstate="ST603"):
+    """The job is running already."""
+
+
+class RestartNeeded(Error, sqlstate="ST604"):
+    """The job's failed run appended rows, which a fresh run would append again."""
+
+
+class CannotResume(Error, sqlstate="ST605"):
+    """There is no failed run to go on with, or not with these parameters or on this machine."""
 
 
 def with_sqlstate(

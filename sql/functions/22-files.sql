@@ -170,19 +170,22 @@ CREATE OR REPLACE FUNCTION sto.remove_file(identifier text, schema text DEFAULT 
 LANGUAGE sql
 RETURN sto._remove_file(sto._ticket(), sto._home_path(schema), identifier);
 
--- Files follow their schema when it is renamed and go when it is dropped, so that a later schema of
+-- Files and jobs follow their schema when it is renamed and go when it is dropped, so that a later schema of
 -- the same name never inherits them.
 CREATE OR REPLACE FUNCTION sto._follow_schemas() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF TG_EVENT = 'sql_drop' THEN
-        DELETE FROM sto._files
-        WHERE schema IN (SELECT object_name FROM pg_event_trigger_dropped_objects() WHERE object_type = 'schema');
+        WITH dropped AS (SELECT object_name FROM pg_event_trigger_dropped_objects() WHERE object_type = 'schema'),
+            files AS (DELETE FROM sto._files WHERE schema IN (TABLE dropped))
+        DELETE FROM sto._jobs WHERE project IN (TABLE dropped);
     ELSIF TG_EVENT = 'ddl_command_start' THEN
         PERFORM set_config('sto._schema_names', jsonb_object_agg(oid, nspname)::text, true) FROM pg_namespace;
     ELSE
-        UPDATE sto._files SET schema = nspname
-        FROM pg_event_trigger_ddl_commands() JOIN pg_namespace ON oid = objid
-        WHERE schema = current_setting('sto._schema_names')::jsonb->>objid::text AND schema <> nspname;
+        WITH altered AS (
+            SELECT current_setting('sto._schema_names')::jsonb->>objid::text AS old_name, nspname
+            FROM pg_event_trigger_ddl_commands() JOIN pg_namespace ON oid = objid
+        ), files AS (UPDATE sto._files SET schema = nspname FROM altered WHERE schema = old_name AND schema <> nspname)
+        UPDATE sto._jobs SET project = nspname FROM altered WHERE project = old_name AND project <> nspname;
     END IF;
 END $$;

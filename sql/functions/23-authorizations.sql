@@ -56,8 +56,8 @@ BEGIN
     ELSIF EXISTS (SELECT FROM jsonb_each(secrets) WHERE key !~ '^[A-Za-z_][A-Za-z0-9_]*$' OR jsonb_typeof(value) <> 'string') THEN
         PERFORM sto._refuse('ST001', 'each secret must be a string, named as an environment variable',
             'For example: secrets => ''{"API_KEY": "..."}''.');
-    ELSIF limits ?| '{file, retention}' THEN
-        PERFORM sto._refuse('ST001', 'an authorization cannot change the file limit or the retention limit',
+    ELSIF limits ?| '{file, project, retention}' THEN
+        PERFORM sto._refuse('ST001', 'an authorization cannot change the file limit, the project limit or the retention limit',
             'They hold for the whole database: use sto.set_limit.');
     END IF;
     INSERT INTO sto._authorizations

@@ -43,7 +43,7 @@ BEGIN
         GRANT USAGE ON SCHEMA sto TO sto_user;
         GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA sto TO sto_user;
         GRANT SELECT ON sto.files, sto.runs, sto.instances, sto.limits, sto.authorizations, sto.environments,
-            sto.environment_packages, sto._own_ticket TO sto_user;
+            sto.environment_packages, sto.jobs, sto.tasks, sto.job_runs, sto.task_runs, sto.script_grants, sto._own_ticket TO sto_user;
     END IF;
 
     IF has_engine THEN
@@ -67,7 +67,8 @@ BEGIN
         GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA sto TO sto_owner;
         GRANT SELECT ON ALL TABLES IN SCHEMA sto TO sto_owner;
         GRANT INSERT, UPDATE, DELETE ON sto._files, sto._file_parts, sto._limits, sto._authorizations,
-            sto._authorization_grants, sto._environments, sto._run_records, sto._instance_records TO sto_owner;
+            sto._authorization_grants, sto._environments, sto._run_records, sto._instance_records, sto._jobs, sto._tasks,
+            sto._task_file_parts, sto._project_parts, sto._job_runs, sto._task_runs, sto._script_grants TO sto_owner;
     END IF;
     FOR definer IN SELECT oid FROM pg_proc WHERE pronamespace = 'sto'::regnamespace AND prosecdef LOOP
         -- Any role may have its session's plans sent to it, and they hold the values of parameters.

@@ -30,7 +30,7 @@ class Removal:
 
 
 def uninstall(url: str, *, force: bool = False) -> Removal:
-    """All or nothing. `force` also drops files, environments and users' objects that depend on `sto`."""
+    """All or nothing. `force` also drops files, environments, jobs and users' objects that depend on `sto`."""
     with connected(url) as connection, connection.transaction():
         schema.lock_schema(connection)
         installation = schema.read_installation(connection)
@@ -48,7 +48,9 @@ def uninstall(url: str, *, force: bool = False) -> Removal:
 def _refuse_to_lose_work(connection: Connection) -> None:
     files = connection.execute("SELECT format('file %s in %s', identifier, schema) FROM sto.files ORDER BY 1")
     environments = connection.execute("SELECT 'environment ' || name FROM sto.environments ORDER BY 1")
-    if losses := [*schema.dependents(connection, _OURS), *(name for (name,) in [*files, *environments])]:
+    jobs = connection.execute("SELECT format('job %s in %s', name, project) FROM sto._jobs ORDER BY 1")
+    stored = [name for (name,) in [*files, *environments, *jobs]]
+    if losses := [*schema.dependents(connection, _OURS), *stored]:
         raise SetupError(
             "uninstalling would also drop:",
             detail="\n".join(f"  {name}" for name in losses),

@@ -108,7 +108,7 @@ def install(
 def uninstall(
     url: Url = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Also drop installed files, and views and columns that need sto.")
+        bool, typer.Option("--force", help="Also drop files, jobs, and views and columns that need sto.")
     ] = False,
 ) -> None:
     """Remove the sto schema from a database."""

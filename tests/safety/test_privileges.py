@@ -18,6 +18,11 @@ VIEWS = {
     "authorizations",
     "environments",
     "environment_packages",
+    "jobs",
+    "tasks",
+    "job_runs",
+    "task_runs",
+    "script_grants",
     "_own_ticket",
 }
 RIGHTS = ["SELECT", "INSERT", "UPDATE", "DELETE", "TRUNCATE", "REFERENCES", "TRIGGER"]
@@ -37,6 +42,8 @@ ACTIONS = {
     "SELECT sto.grant_authorization('tried', current_user::text)": "sto_admin",
     "SELECT sto.revoke_authorization('tried', current_user::text)": "sto_admin",
     "SELECT sto.drop_authorization('tried')": "sto_admin",
+    "SELECT sto.grant_scripts('source', current_user::text)": "sto_admin",
+    "SELECT sto.revoke_scripts('source', current_user::text)": "sto_admin",
     "CREATE TABLE sto.planted ()": "superuser",
     "SET ROLE sto_owner": "superuser",
     "SELECT sto._forget_runs()": "superuser",

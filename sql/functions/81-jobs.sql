@@ -1,0 +1,174 @@
+-- The job catalog.
+--
+-- A role sees, submits, replaces and drops its own jobs and those of the roles whose rights it has. Only the owner
+-- itself runs one: a job's SQL has the rights of the session that runs it, and could undo any SET ROLE.
+
+CREATE OR REPLACE FUNCTION sto._has_rights_of(owner text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN sto._sees_role(sto._current_role(), owner);
+
+CREATE OR REPLACE VIEW sto.jobs WITH (security_barrier) AS
+SELECT project, name, description, notes, tags, parameters, schedule, timezone, owner, created_at, updated_at,
+    scheduled_until, id AS job_id
+FROM sto._jobs WHERE sto._has_rights_of(owner);
+
+CREATE OR REPLACE VIEW sto.tasks WITH (security_barrier) AS
+SELECT project, jobs.name AS job, position, task.name, kind, definition,
+    ARRAY(SELECT file_name FROM sto._task_file_parts AS part
+        WHERE (part.job_id, part.task, start) = (task.job_id, task.name, 0) ORDER BY 1) AS files,
+    job_id
+FROM sto.jobs JOIN sto._tasks AS task USING (job_id);
+
+-- `name` is job or project.job. A bare name is that of public's job, else of the only job that has it.
+CREATE OR REPLACE FUNCTION sto._job_named(name text) RETURNS uuid
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    parts text[] := regexp_match(name, '^(?:(.*)[.])?([^.]*)$');
+    alike text[];
+    found_id uuid;
+BEGIN
+    SELECT array_agg(project || '.' || jobs.name ORDER BY project),
+        coalesce(min(job_id::text) FILTER (WHERE project = sto._schema_named(coalesce(parts[1], 'public'))),
+            CASE WHEN parts[1] IS NULL AND count(*) = 1 THEN min(job_id::text) END)
+    INTO alike, found_id FROM sto.jobs WHERE lower(jobs.name) = lower(parts[2]);
+    IF found_id IS NULL THEN
+        PERFORM sto._refuse('ST104', format('you have no job %L', name),
+            coalesce('Did you mean ' || array_to_string(alike, ' or ') || '?', '`stoperator job list` and sto.jobs list yours.'));
+    END IF;
+    RETURN found_id;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._job(caller oid, job uuid, to_run boolean) RETURNS sto._jobs
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored sto._jobs;
+BEGIN
+    SELECT * INTO stored FROM sto._jobs WHERE id = job AND sto._sees_role(caller, owner);
+    IF NOT FOUND THEN
+        PERFORM sto._refuse('ST104', 'the job does not exist', 'It may have been dropped just now. sto.jobs lists yours.');
+    ELSIF to_run AND stored.owner <> pg_get_userbyid(caller) THEN
+        PERFORM sto._refuse('42501',
+            format('job %L belongs to %I, and would run with the rights of %s', stored.name, stored.owner, caller::regrole),
+            format('Connect as %I, or call sto.submit_job, which leaves it to that role''s worker.', stored.owner));
+    END IF;
+    RETURN stored;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._require_own_job(ticket text, job uuid) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM sto._job(sto._caller(ticket), job, true);
+END $$;
+
+-- `job` has the job's keys, and `tasks` as [{kind, definition}]. Replacing keeps the owner, the runs and the project folder.
+CREATE OR REPLACE FUNCTION sto._store_job(ticket text, job json, replacing boolean) RETURNS uuid
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    caller oid := sto._caller(ticket, 'sto_author');
+    given sto._jobs := json_populate_record(NULL::sto._jobs, job);
+    target text := sto._schema_named(given.project);
+    stored_id uuid;
+BEGIN
+    IF target IS NULL OR starts_with(target, 'pg_') THEN
+        PERFORM sto._refuse('ST104', format('there is no schema %L to be the job''s project', given.project), 'Make it with CREATE SCHEMA.');
+    ELSIF NOT has_schema_privilege(caller, target, 'CREATE') THEN
+        PERFORM sto._refuse('42501', format('permission denied to create a job in schema %I', target),
+            format('Name another project, or ask its owner for: GRANT CREATE ON SCHEMA %I TO %s', target, caller::regrole));
+    END IF;
+    INSERT INTO sto._jobs AS old (project, name, owner, description, notes, tags, parameters, schedule, timezone)
+    VALUES (target, given.name, pg_get_userbyid(caller), given.description, given.notes,
+        coalesce(given.tags, '{}'), coalesce(given.parameters, '{}'), given.schedule, given.timezone)
+    ON CONFLICT (project, lower(name)) DO UPDATE
+    SET (name, description, notes, tags, parameters, schedule, timezone, updated_at) = (excluded.name, excluded.description,
+            excluded.notes, excluded.tags, excluded.parameters, excluded.schedule, excluded.timezone, now()),
+        scheduled_until = CASE WHEN (old.schedule, old.timezone) IS NOT DISTINCT FROM (excluded.schedule, excluded.timezone)
+            THEN old.scheduled_until ELSE now() END
+    WHERE replacing AND sto._sees_role(caller, old.owner)
+    RETURNING id INTO stored_id;
+    IF NOT FOUND AND replacing THEN
+        PERFORM sto._refuse('42501', format('job %L belongs to another role', given.name), 'Choose another name or project.');
+    ELSIF NOT FOUND THEN
+        PERFORM sto._refuse('ST105', format('job %L already exists in project %I', given.name, target),
+            'Pass --replace, or replace=True, which keeps its runs and its project folder.');
+    END IF;
+    DELETE FROM sto._tasks WHERE job_id = stored_id;
+    INSERT INTO sto._tasks
+    SELECT stored_id, task->'definition'->>'name', n, task->>'kind', task->'definition'
+    FROM json_array_elements(job->'tasks') WITH ORDINALITY AS listed(task, n);
+    PERFORM sto._check_script_grants(caller, kind, definition::jsonb) FROM sto._tasks WHERE job_id = stored_id;
+    RETURN stored_id;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._store_task_file(ticket text, job uuid, task text, file_name text, whole bytea) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    PERFORM sto._job(sto._caller(ticket, 'sto_author'), job, false), sto._check_file(file_name, whole);
+    INSERT INTO sto._task_file_parts
+    SELECT job, task, file_name, * FROM sto._parts(whole) UNION ALL SELECT job, task, file_name, 0, whole WHERE whole = '';
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._task_files(ticket text, job uuid) RETURNS SETOF sto._task_file_parts
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM sto._job(sto._caller(ticket), job, false);
+    RETURN QUERY SELECT * FROM sto._task_file_parts WHERE job_id = job ORDER BY task, file_name, start;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._project_folder(ticket text, job uuid) RETURNS SETOF bytea
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM sto._job(sto._caller(ticket), job, false);
+    RETURN QUERY SELECT content FROM sto._project_parts WHERE job_id = job ORDER BY start;
+END $$;
+
+-- As with tables, the schema's owner may drop it too. Gives the id that it had.
+CREATE OR REPLACE FUNCTION sto._drop_job(ticket text, name text, if_exists boolean) RETURNS uuid
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    caller oid := sto._caller(ticket, 'sto_author');
+    parts text[] := regexp_match(name, '^(?:(.*)[.])?([^.]*)$');
+    stored sto._jobs;
+BEGIN
+    SELECT * INTO stored FROM sto._jobs AS job
+    WHERE project = coalesce(sto._schema_named(parts[1]), parts[1], 'public') AND lower(job.name) = lower(parts[2])
+        AND (sto._sees_role(caller, owner)
+            OR pg_has_role(caller, (SELECT nspowner FROM pg_namespace WHERE nspname = project), 'USAGE'))
+    FOR UPDATE;
+    IF NOT FOUND AND if_exists IS NOT true THEN
+        PERFORM sto._refuse('ST104', format('you have no job %L in project %s', parts[2], coalesce(parts[1], 'public')),
+            'Write project.job for a job of another project. `stoperator job list` and sto.jobs list yours.');
+    END IF;
+    PERFORM sto._refuse_if_running(stored);
+    DELETE FROM sto._jobs WHERE id = stored.id;
+    RETURN stored.id;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto.drop_job(name text, if_exists boolean DEFAULT false) RETURNS boolean
+LANGUAGE sql RETURN sto._drop_job(sto._ticket(), name, if_exists) IS NOT NULL;
+
+-- The table that a task's `into` names, which need not exist. A bare name is in the project.
+CREATE OR REPLACE FUNCTION sto._task_target(project text, target text, OUT schema text, OUT name text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    parts text[];
+BEGIN
+    BEGIN
+        parts := parse_ident(target);
+    EXCEPTION WHEN invalid_parameter_value THEN
+        parts := ARRAY[target];
+    END;
+    schema := coalesce(parts[cardinality(parts) - 1], project);
+    name := parts[cardinality(parts)];
+    IF cardinality(parts) > 2 OR to_regnamespace(quote_ident(schema)) IS NULL OR starts_with(schema, 'pg_') THEN
+        PERFORM sto._refuse('ST006', format('there is no schema to create %s in', target),
+            'Write table or schema.table, with a schema that exists. A temporary table would not outlive its task.');
+    ELSIF name::name::text <> name THEN
+        PERFORM sto._refuse('ST006', format('PostgreSQL would cut the name %s short', target), 'Use at most 63 bytes.');
+    END IF;
+    -- As for a source: by its SQL name, else by its exact name.
+    IF to_regclass(format('%I.%I', schema, name)) IS NULL
+        AND EXISTS (SELECT FROM pg_class WHERE relnamespace = to_regnamespace(quote_ident(schema)) AND relname = target)
+    THEN
+        name := target;
+    END IF;
+END $$;

@@ -1,0 +1,88 @@
+-- What a run records as it goes, and the views of it.
+
+CREATE OR REPLACE VIEW sto.job_runs WITH (security_barrier) AS
+SELECT run_id, project, name AS job, shown.state,
+    (SELECT task FROM sto._task_runs AS task WHERE task.run_id = run.run_id AND task.state <> 'succeeded' LIMIT 1) AS task,
+    CASE WHEN shown.state <> run.state THEN 'the runner died, or lost its connection' ELSE error END AS error,
+    run.parameters, cause, mode, appended, submitted_by, submitted_at, started_at, ended_at, host,
+    first_run_id, parent_run_id, parent_task, job_id
+FROM sto.jobs JOIN sto._job_runs AS run USING (job_id),
+    LATERAL (SELECT CASE WHEN sto._is_abandoned(run) THEN 'failed' ELSE run.state END OFFSET 0) AS shown(state);
+
+CREATE OR REPLACE VIEW sto.task_runs WITH (security_barrier) AS
+SELECT task_run_id, run_id, project, job, task.task, kind, tags,
+    CASE task.state WHEN 'running' THEN run.state ELSE task.state END AS state,
+    task.started_at, task.ended_at, rows, job_log, error_log, sqlstate,
+    CASE task.state WHEN 'running' THEN run.error ELSE task.error END AS error, script_run_id
+FROM sto.job_runs AS run JOIN sto._task_runs AS task USING (run_id);
+
+-- Locks the run, so that no other can start until this transaction has ended.
+CREATE OR REPLACE FUNCTION sto._own_run(caller oid, run uuid) RETURNS sto._job_runs
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored sto._job_runs;
+BEGIN
+    PERFORM sto._job(caller, (SELECT job_id FROM sto._job_runs WHERE run_id = run), true);
+    SELECT * INTO stored FROM sto._job_runs WHERE run_id = run AND state = 'running' FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        PERFORM sto._refuse('ST603', 'another run of the job has taken over', 'This runner had lost its connection. sto.job_runs shows the other.');
+    END IF;
+    RETURN stored;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._begin_task(ticket text, run uuid, task text, kind text, tags text[]) RETURNS uuid
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    begun uuid;
+BEGIN
+    PERFORM sto._own_run(sto._caller(ticket), run);
+    INSERT INTO sto._task_runs (run_id, task, kind, tags) VALUES (run, task, kind, tags) RETURNING task_run_id INTO begun;
+    RETURN begun;
+END $$;
+
+-- A success is recorded in the transaction that writes the task's tables.
+CREATE OR REPLACE FUNCTION sto._end_task(ticket text, task_run uuid, outcome jsonb, has_appended boolean) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    caller oid := sto._caller(ticket);
+    run sto._job_runs := sto._own_run(caller, (SELECT run_id FROM sto._task_runs WHERE task_run_id = task_run));
+    given sto._task_runs := jsonb_populate_record(NULL::sto._task_runs, outcome);
+BEGIN
+    UPDATE sto._task_runs
+    SET (state, ended_at, rows, script_run_id, job_log, error_log, sqlstate, error) = (given.state, clock_timestamp(),
+        given.rows, given.script_run_id, given.job_log, given.error_log, given.sqlstate, given.error)
+    WHERE task_run_id = task_run AND state = 'running';
+    -- A fresh run of any job above this one would append the rows again too.
+    WITH RECURSIVE above (first_run_id, parent_run_id) AS (
+        SELECT run.first_run_id, run.parent_run_id WHERE has_appended
+        UNION
+        SELECT parent.first_run_id, parent.parent_run_id FROM above JOIN sto._job_runs AS parent ON parent.run_id = above.parent_run_id
+    )
+    UPDATE sto._job_runs SET appended = true WHERE first_run_id IN (SELECT first_run_id FROM above);
+END $$;
+
+-- The part at 0 replaces the saved folder. The runner sends them in the transaction that ends the run.
+CREATE OR REPLACE FUNCTION sto._save_project_part(ticket text, run uuid, part_start bigint, part bytea) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    job uuid := (sto._own_run(sto._caller(ticket), run)).job_id;
+BEGIN
+    DELETE FROM sto._project_parts WHERE job_id = job AND part_start = 0;
+    INSERT INTO sto._project_parts VALUES (job, part_start, part);
+    PERFORM sto._check_project_size(sum(length(content))) FROM sto._project_parts WHERE job_id = job;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._check_project_size(size numeric) RETURNS void
+LANGUAGE sql STABLE
+RETURN (
+    SELECT sto._refuse('ST401', format('the project folder has %s, over the project limit of %s', pg_size_pretty(size), pg_size_pretty(value)),
+        'Keep less in ./project, or ask an administrator to raise the limit: sto.set_limit(''project'', ...).')
+    FROM sto.limits WHERE name = 'project' AND size > value);
+
+CREATE OR REPLACE FUNCTION sto._end_run(ticket text, run uuid, ending text, reason text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM sto._own_run(sto._caller(ticket), run);
+    UPDATE sto._job_runs SET state = sto._choice('state', ending, 'failed', 'cancelled', 'succeeded'), error = reason, ended_at = clock_timestamp()
+    WHERE run_id = run;
+END $$;
