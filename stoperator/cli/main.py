@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from stoperator.cli import admin, demo, env, files, run, runs, sandbox, sql, test
+from stoperator.cli import admin, demo, env, files, job, run, runs, sandbox, sql, test, worker
 from stoperator.errors import Error
 from stoperator.harmless import harmless
 
@@ -23,6 +23,8 @@ app.add_typer(sandbox.sandbox, name="sandbox")
 app.command()(runs.runs)
 app.command()(runs.replay)
 app.command()(sql.sql)
+app.add_typer(job.job, name="job")
+app.command()(worker.worker)
 app.add_typer(files.files, name="files")
 app.add_typer(env.env, name="env")
 app.add_typer(admin.server, name="server")

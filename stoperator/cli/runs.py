@@ -13,9 +13,15 @@ from stoperator.client.local_files import shipped
 _RESULT_TABLE = "pg_temp.stoperator_replay"
 _LISTING = """(
     SELECT {id} AS run, date_trunc('second', started_at)::timestamp AS started, state,
-        round(extract(epoch FROM coalesce(ended_at, now()) - started_at), 2) AS seconds,
+        round(extract(epoch FROM coalesce(ended_at, CASE state WHEN 'running' THEN now() END) - started_at), 2) AS seconds,
         rows_in, rows_out, instances_failed AS failed, array_to_string(tags, ',') AS tags, command
-    FROM sto.runs
+    FROM (
+        SELECT run_id, started_at, ended_at, state, rows_in, rows_out, instances_failed, tags, command FROM sto.runs
+        WHERE NOT EXISTS (SELECT FROM sto.task_runs WHERE script_run_id = runs.run_id)
+        UNION ALL
+        SELECT task_run_id, task.started_at, task.ended_at, task.state, rows_in, rows, instances_failed, task.tags,
+            format('job %s, task %s', job, task)
+        FROM sto.task_runs AS task LEFT JOIN sto.runs ON runs.run_id = script_run_id) AS listed
     WHERE tags @> {tags}::text[] AND state = coalesce({state}, state)
     ORDER BY started_at DESC LIMIT {limit})"""
 
@@ -36,10 +42,11 @@ def runs(
     format: Annotated[Format, typer.Option(help="How to print the list.")] = Format.table,
     url: Url = None,
 ) -> None:
-    """List your runs, or show one: its stderr, its slowest partitions and the load on each AMP."""
+    """List your runs and your jobs' task runs, or show one: its logs, its slowest partitions and the load on each AMP."""
     from psycopg import sql
 
     from stoperator.admin.embedded import database_url
+    from stoperator.cli.job_logs import print_job_run
     from stoperator.cli.output import print_rows
     from stoperator.cli.run_report import print_report
     from stoperator.cli.session import session
@@ -47,7 +54,8 @@ def runs(
 
     with session(database_url(url)) as connection:
         if run is not None:
-            print_report(connection, find_run(connection, run))
+            if script_run := print_job_run(connection, run):
+                print_report(connection, find_run(connection, script_run))
             return
         shown_id = sql.SQL("left(run_id::text, 8)" if format is Format.table else "run_id")
         listing = sql.SQL(_LISTING).format(

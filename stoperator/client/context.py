@@ -51,9 +51,11 @@ class Context(sqlalchemy.Engine):
     _current: ClassVar[Context | None] = None
 
     DataFrame = _InThisContext()
+    Job = _InThisContext()
     Script = _InThisContext()
     copy_to_sql = _InThisContext()
     create_environment = _InThisContext()
+    drop_job = _InThisContext()
     execute_sql = _InThisContext()
     install_file = _InThisContext()
     list_environments = _InThisContext()
@@ -62,12 +64,15 @@ class Context(sqlalchemy.Engine):
     load_example_data = _InThisContext()
     remove_environment = _InThisContext()
     remove_file = _InThisContext()
+    run_job = _InThisContext()
     view_log = _InThisContext()
 
     def __init__(
         self, connect: Connect, placement: str | Client = "server", dialect: str | None = None
     ) -> None:
         connect_autocommit = partial(open_connection, connect, dialect, autocommit=True)
+        # Opens a further psycopg connection like the session's.
+        self.open_session = connect_autocommit
         self.placement_name = placement if isinstance(placement, str) else "dask"
         self.placement = placement_named(placement, connect_autocommit)
         self._session = connect_autocommit()

@@ -95,6 +95,9 @@ def variables(task: ScriptTask, plan: Plan) -> dict[str, str]:
             for name, value in task.parameters.items()
         },
         "STO_PROJECT": task.project,
+        # A job file gives them relative to itself, so its script cannot know where they are.
+        "STO_READ_FOLDERS": ":".join(task.access.read_folders),
+        "STO_WRITE_FOLDERS": ":".join(task.access.write_folders),
         "STO_INPUT_COUNT": str(len(task.inputs)),
         # Scala's own default is 256 MB, and a JVM needs room besides its heap.
         "JAVA_OPTS": f"-Xmx{max(plan.limits.memory * 3 // 4 >> 20, 16)}m -Dfile.encoding=UTF-8 -XX:-UsePerfData",

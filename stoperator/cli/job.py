@@ -1,0 +1,197 @@
+"""`stoperator job`: pipelines of SQL and scripts."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stoperator.cli.call_options import option
+from stoperator.cli.formats import Format, FormatOption
+from stoperator.cli.job_options import (
+    Name,
+    NameOrFile,
+    Network,
+    Parameters,
+    PlacementName,
+    ReadFolders,
+    Secrets,
+    WriteFolders,
+    definition_named,
+    is_file,
+    parameters_of,
+    site_of,
+)
+from stoperator.cli.options import Url
+from stoperator.errors import InvalidOption
+from stoperator.harmless import harmless
+
+job = typer.Typer(help="Define, check and run pipelines of SQL and scripts.", no_args_is_help=True)
+
+_LISTING = """(
+    SELECT project, name, (SELECT count(*) FROM sto.tasks WHERE job_id = jobs.job_id) AS tasks, schedule,
+        date_trunc('second', last.started_at)::timestamp AS last_run, last.state, owner,
+        array_to_string(tags, ',') AS tags, description
+    FROM sto.jobs LEFT JOIN LATERAL (
+        SELECT started_at, state FROM sto.job_runs WHERE job_id = jobs.job_id AND state <> 'submitted'
+        ORDER BY coalesce(started_at, ended_at) DESC LIMIT 1) AS last ON true
+    WHERE tags @> {tags}::text[] AND project = coalesce(sto._schema_named({project}), {project}, project)
+    ORDER BY project, name)"""
+
+
+@job.command(no_args_is_help=True)
+def create(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The job's TOML file.")],
+    replace: Annotated[bool, typer.Option("--replace", help="Replace your job of that name.")] = False,
+    url: Url = None,
+) -> None:
+    """Store a job in the database, with its scripts."""
+    from stoperator.jobs import managing
+    from stoperator.jobs.job_file import read_job
+
+    definition = read_job(file)
+    with site_of(url).session() as connection:
+        stored = managing.create(connection, definition, replace)
+    print(harmless(f"Stored job {stored.full_name}: {', '.join(task.name for task in stored.tasks)}."))
+
+
+@job.command(no_args_is_help=True)
+def run(
+    name: Name,
+    parameter: Parameters = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the task that failed.")] = False,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Run every task, although the failed run appended rows.")
+    ] = False,
+    placement: PlacementName = None,
+    network: Network = False,
+    read_folder: ReadFolders = None,
+    write_folder: WriteFolders = None,
+    secret: Secrets = None,
+    url: Url = None,
+) -> None:
+    """Run a stored job on this machine, and wait for it."""
+    from stoperator.cli.job_report import print_task_run
+    from stoperator.jobs.runner import run_job
+
+    if is_file(name):
+        raise InvalidOption(
+            "a job is run by its name, not from its file",
+            hint=f"Store it first: stoperator job create --replace {shlex.quote(name)}",
+        )
+    site = site_of(url, placement, network, read_folder, write_folder, secret)
+    done = run_job(
+        site, name, parameters_of(parameter), resume=resume, restart=restart, on_task=print_task_run
+    )
+    print(harmless(f"Job {name} succeeded. `stoperator runs {done.run_id[:8]}` shows its logs."))
+
+
+@job.command(no_args_is_help=True)
+def preview(
+    name_or_file: NameOrFile,
+    rows: Annotated[int, typer.Option(min=1, help="How many to take of each table, query or file.")] = 100,
+    parameter: Parameters = None,
+    placement: PlacementName = None,
+    network: Network = False,
+    read_folder: ReadFolders = None,
+    secret: Secrets = None,
+    url: Url = None,
+) -> None:
+    """Run a job on a sample and show what each task makes. No table and no project folder changes."""
+    from stoperator.cli.job_report import print_previewed
+    from stoperator.jobs.preview import preview
+
+    site = site_of(url, placement, network, read_folder, None, secret)
+    preview(site, definition_named(site, name_or_file), parameters_of(parameter), rows, print_previewed)
+    print("Nothing was changed.")
+
+
+@job.command(no_args_is_help=True)
+def check(
+    name_or_file: NameOrFile,
+    network: Network = False,
+    read_folder: ReadFolders = None,
+    write_folder: WriteFolders = None,
+    secret: Secrets = None,
+    url: Url = None,
+) -> None:
+    """Find a job's mistakes without running anything."""
+    from stoperator.jobs.checking import check
+
+    site = site_of(url, None, network, read_folder, write_folder, secret)
+    definition = definition_named(site, name_or_file)
+    findings = check(site, definition)
+    findings.raise_mistakes()
+    print(harmless(f"Found no mistake in job {definition.full_name}."))
+    if findings.unchecked:
+        names = ", ".join(findings.unchecked)
+        print(harmless(f"Only a run makes what these tasks use, so `job preview` can tell more: {names}."))
+
+
+@job.command(no_args_is_help=True)
+def describe(name_or_file: NameOrFile, url: Url = None) -> None:
+    """Show a job's tasks, parameters, script arguments and latest runs."""
+    from stoperator.cli.job_report import print_definition, print_history
+    from stoperator.jobs.job_file import read_job
+
+    if is_file(name_or_file):
+        print_definition(read_job(Path(name_or_file)))
+        return
+    site = site_of(url)
+    definition = definition_named(site, name_or_file)
+    print_definition(definition)
+    with site.session() as connection:
+        print_history(connection, definition)
+
+
+@job.command("list")
+def list_jobs(
+    project: Annotated[str | None, option("SCHEMA", "Only this project's.")] = None,
+    tag: Annotated[list[str] | None, option("TAG", "Only those with this tag. Repeatable.", "--tag")] = None,
+    format: FormatOption = Format.table,
+    url: Url = None,
+) -> None:
+    """List your jobs."""
+    from psycopg import sql
+
+    from stoperator.cli.output import print_rows
+
+    with site_of(url).session() as connection:
+        listing = sql.SQL(_LISTING).format(tags=tag or [], project=project)
+        print_rows(connection, listing.as_string(connection), format)
+
+
+@job.command(no_args_is_help=True)
+def drop(
+    name: Name,
+    if_exists: Annotated[bool, typer.Option("--if-exists", help="A missing job is no error.")] = False,
+    url: Url = None,
+) -> None:
+    """Drop a job, with its runs and its project folder. Its tables stay."""
+    from stoperator.jobs import managing
+
+    with site_of(url).session() as connection:
+        existed = managing.drop(connection, name, if_exists)
+    print(harmless(f"Dropped job {name}." if existed else f"You have no job {name}."))
+
+
+@job.command()
+def templates() -> None:
+    """List the working examples that `job new` starts from."""
+    from stoperator.jobs.templates import templates
+
+    for name, description in templates().items():
+        print(f"{name:<17}{description}")
+
+
+@job.command(no_args_is_help=True)
+def new(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to put it. It names the job too.")],
+    template: Annotated[str, option("NAME", "One of `job templates`. Default: transform.")] = "transform",
+) -> None:
+    """Start a job from a working example."""
+    from stoperator.jobs.templates import new_job
+
+    file, name = shlex.quote(str(new_job(folder, template))), shlex.quote(folder.resolve().name)
+    steps = [f"preview {file}", f"create {file}", f"run {name}"]
+    print(harmless("\n  stoperator job ".join([f"Wrote {file}. Next:", *steps])))

@@ -1,0 +1,105 @@
+"""A job, a preview and a job's run, for a person."""
+
+from __future__ import annotations
+
+import json
+import sys
+from datetime import UTC, datetime
+
+from psycopg import sql
+
+from stoperator.cli.formats import Format
+from stoperator.cli.job_logs import print_facts, print_logs
+from stoperator.cli.output import counted, print_rows
+from stoperator.client.names import match_name
+from stoperator.harmless import harmless
+from stoperator.jobs.definition import Definition, Task
+from stoperator.jobs.preview import Previewed, Sampled
+from stoperator.jobs.runner import TaskRun
+from stoperator.jobs.scripts.arguments import list_arguments
+from stoperator.jobs.worker import next_tick
+from stoperator.placement.call import Connection
+
+_ERROR_LINES = 10
+_HISTORY = """(
+    SELECT left(run_id::text, 8) AS run, date_trunc('second', coalesce(started_at, submitted_at))::timestamp AS started,
+        state, round(extract(epoch FROM ended_at - started_at), 2) AS seconds, cause, mode, task,
+        split_part(error, E'\\n', 1) AS error
+    FROM sto.job_runs WHERE job_id = {} ORDER BY submitted_at DESC LIMIT 5)"""
+
+
+def print_task_run(task: TaskRun) -> None:
+    stored = [f"{counted(rows)} into {table}" for table, rows in task.rows.items()]
+    took = "done before" if task.seconds is None else f"{task.seconds:.1f} s"
+    print(harmless(f"{task.name}: {', '.join([*stored, took])}"), flush=True)
+    for line in task.error_log.splitlines()[-_ERROR_LINES:]:
+        print(f"  {harmless(line)}", file=sys.stderr)
+
+
+def print_definition(job: Definition) -> None:
+    tick = job.schedule and next_tick(job.schedule, job.timezone, datetime.now(UTC))
+    parameters = [
+        f"{name} ({kind}), " + ("required" if default is None else f"default {default}")
+        for name, (kind, default) in job.parameters.items()
+    ]
+    print_facts(
+        {
+            "Job": job.name,
+            "Project": job.project,
+            "Description": job.description,
+            "Notes": job.notes,
+            "Tags": ", ".join(job.tags),
+            "Schedule": tick and f"{job.schedule}, next at {tick:%Y-%m-%d %H:%M %Z}",
+            "Parameters": "\n".join(parameters),
+        }
+    )
+    for number, task in enumerate(job.tasks, 1):
+        print(f"\n{number}. {task.name}")
+        keys = {key: _spelled(value) for key, value in task.keys.items() if key != "name"}
+        others = [name for name in task.files if name != task.get("script")]
+        print_facts(keys | {"files": ", ".join(others), "arguments": _arguments(task)}, indent="   ")
+
+
+def _spelled(value: object) -> str:
+    return value if isinstance(value, str) and value.strip() else json.dumps(value, ensure_ascii=False)
+
+
+def _arguments(task: Task) -> str:
+    script = task.get("script")
+    return "\n".join(
+        f"{name} ({'required' if required else 'optional' if default is None else f'default {default}'}) {help or ''}"
+        for name, required, default, help in (
+            list_arguments(script, task.files[script]) if script in task.files else []
+        )
+    )
+
+
+def print_history(connection: Connection, job: Definition) -> None:
+    print("\nLatest runs")
+    print_rows(connection, sql.SQL(_HISTORY).format(job.id).as_string(connection), Format.table)
+
+
+def print_previewed(connection: Connection, task: Previewed) -> None:
+    print(harmless(f"== {task.name}" + f": not run, since {task.skipped}" * bool(task.skipped)))
+    print_logs(task.job_log, task.error_log)
+    for table in task.tables:
+        print(harmless(f"Table {table.name}"))
+        _print_columns(table)
+        print_rows(connection, table.relation, Format.table)
+    print(flush=True)
+
+
+def _print_columns(table: Sampled) -> None:
+    inferred = dict(table.inferred)
+    if table.declared is None:
+        print_facts(inferred, indent="  ")
+        return
+    compared = {}
+    for name, kind in table.declared:
+        found = match_name(name, inferred)
+        compared[name] = f"declared {kind}, " + (
+            f"inferred {inferred.pop(found)}" if found else "NOT PRODUCED"
+        )
+    print_facts(
+        compared | {name: f"NOT DECLARED, inferred {kind}" for name, kind in inferred.items()}, indent="  "
+    )

@@ -1,0 +1,114 @@
+"""A run's ./project and /tmp on the runner's machine, and the saved project folder in the catalog."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+
+from stoperator.errors import SetupError
+from stoperator.placement.call import Connection
+
+_PART_BYTES = 4 << 20
+# At most what tar adds for a file, unless its path is very long.
+_BYTES_AN_ENTRY = 2048
+
+
+class RunFolders:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.project = root / "project"
+        self.tmp = root / "tmp"
+        # Written last, so it also says that the folders are whole.
+        self._as_fetched = root / "fetched"
+
+    @property
+    def are_ready(self) -> bool:
+        return self._as_fetched.exists()
+
+    def prepare(self, connection: Connection, job_id: str | None) -> None:
+        """An empty /tmp, and the project folder as the job's last successful run left it."""
+        with _errors("prepared"):
+            remove(self._root)
+            self.project.mkdir(parents=True)
+            self.tmp.mkdir()
+            if job_id:
+                self._fetch(connection, job_id)
+            self._as_fetched.write_text(self._fingerprint())
+
+    def _fetch(self, connection: Connection, job_id: str) -> None:
+        with tempfile.TemporaryFile(dir=self._root) as file, connection.cursor() as cursor:
+            for (part,) in cursor.stream(
+                "SELECT sto._project_folder(sto._ticket(), %s)", [job_id], binary=True
+            ):
+                file.write(part)
+            if file.tell():
+                file.seek(0)
+                with tarfile.open(fileobj=file, mode="r:") as archive:
+                    archive.extractall(self.project, filter=_unpacked)
+
+    def check_size(self, connection: Connection) -> None:
+        with _errors("measured"):
+            size = sum(status.st_size + _BYTES_AN_ENTRY for _, status in _entries(self.project))
+        connection.execute("SELECT sto._check_project_size(%s)", [size])
+
+    def save(self, connection: Connection, run_id: str) -> None:
+        """In the caller's transaction. A link is kept as a link, and never followed."""
+        with _errors("saved"):
+            if not self.are_ready or self._fingerprint() == self._as_fetched.read_text():
+                return
+            with tempfile.TemporaryFile(dir=self._root) as file:
+                with tarfile.open(fileobj=file, mode="w") as archive:
+                    archive.add(self.project, ".", filter=lambda member: None if member.isdev() else member)
+                size = file.tell()
+                file.seek(0)
+                for start in range(0, size, _PART_BYTES):
+                    query = "SELECT sto._save_project_part(sto._ticket(), %s, %s, %b)"
+                    connection.execute(query, [run_id, start, file.read(_PART_BYTES)])
+
+    def _fingerprint(self) -> str:
+        # No script can set a file's ctime.
+        listing = sorted(
+            (path, status.st_size, status.st_ctime_ns) for path, status in _entries(self.project)
+        )
+        return sha256(ascii(listing).encode()).hexdigest()
+
+
+def _unpacked(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    """Nothing lands outside the folder. A link may lead anywhere, since only a script follows it."""
+    if member.issym():
+        return tarfile.tar_filter(member, folder).replace(uid=None, gid=None, uname=None, gname=None)  # type: ignore[arg-type]
+    return tarfile.data_filter(member, folder)
+
+
+def _entries(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
+    for parent, folders, files in os.walk(folder):
+        for name in (*folders, *files):
+            path = os.path.join(parent, name)
+            yield path, os.lstat(path)
+
+
+def remove(folder: Path) -> None:
+    """A script may have left folders that their owner cannot write."""
+    for parent, folders, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in folders):
+            if not os.path.islink(path):
+                with suppress(OSError):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _errors(done: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, tarfile.TarError) as error:
+        raise SetupError(
+            f"the project folder cannot be {done}: {error}",
+            hint="See that STOPERATOR_HOME has room, and that the scripts leave their files readable.",
+        ) from None

@@ -1,0 +1,176 @@
+"""A load task: a file, a folder of files or a URL, through the one file reader."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import combinations
+from pathlib import Path
+
+import pyarrow as pa
+from psycopg import sql
+
+from stoperator.client.names import quoted
+from stoperator.client.reader import read_file
+from stoperator.client.upload import upload
+from stoperator.errors import Error, InvalidTarget
+from stoperator.jobs import keys
+from stoperator.jobs.kinds.load_sources import Source, sources_of
+from stoperator.jobs.publishing import columns_of, scratch_name, spelled, staged
+from stoperator.jobs.scripts.task import TableName, WrittenTable
+from stoperator.jobs.step import Step
+
+# The types that one file's column may have where another's has the rest, with nothing lost.
+_ALIKE = ({"bigint", "numeric"}, {"date", "timestamp without time zone"})
+# The reader's hints spell an option for the command line and for Python.
+_OPTION_IN_HINT = re.compile(r"--[a-z-]+(?: \S+)? \(read_file's (\w+)=(.*?)\)(?=[.,; ]|$)")
+
+
+@contextmanager
+def work(step: Step) -> Iterator[list[WrittenTable]]:
+    with tempfile.TemporaryDirectory(prefix="stoperator-") as scratch, _warnings_logged(step):
+        by_table: dict[TableName, list[Source]] = defaultdict(list)
+        for source in sources_of(step, Path(scratch)):
+            by_table[step.target(step.task.get("into") or _table_name(source))].append(source)
+        tables = [_table(step, name, sources) for name, sources in by_table.items()]
+    yield tables
+
+
+def _table_name(source: Source) -> str:
+    """Such that SQL can spell it without quotes."""
+    name = "_".join(re.findall(r"[^\W_]+", source.title.lower())) or "data"
+    return f"_{name}" if name[0].isdigit() else name
+
+
+def _table(step: Step, name: TableName, sources: list[Source]) -> WrittenTable:
+    if len(sources) > 1 and not step.task.get("into"):
+        raise InvalidTarget(
+            f"{sources[0].name} and {sources[1].name} would both go into the table {name.name}",
+            hint="Rename one of them, or put all the files into one table with into.",
+        )
+    as_text = {
+        column
+        for column, kind in _types_in_force(step, name).items()
+        if kind.startswith(("text", "char", "varchar"))
+    }
+    stages = [_stage(step, source, as_text) for source in sources]
+    if disputed := _disputed_columns(step, stages):
+        step.error_log.append(
+            f"the files differ on the type of {', '.join(sorted(disputed))}, so it is text\n"
+        )
+        stages = [_stage(step, source, as_text | disputed) for source in sources]
+    return staged(step.connection, stages[0] if len(stages) == 1 else _united(step, stages, sources), name)
+
+
+def _types_in_force(step: Step, name: TableName) -> dict[str, str]:
+    [(exists,)] = step.connection.execute("SELECT to_regclass(%s) IS NOT NULL", [spelled(name)])
+    existing = columns_of(step.connection, spelled(name)) if exists and step.is_appending else []
+    return dict(existing) | {column: kind.lower() for column, kind in step.task.get("types", {}).items()}
+
+
+def _stage(step: Step, source: Source, as_text: Collection[str]) -> str:
+    stage = scratch_name()
+    options = {key: step.task.get(key) for key in keys.READING if key in step.task.keys} | source.options
+    options["text_columns"] = [*options.get("text_columns", ()), *as_text]
+    types = {column: _type(step, kind) for column, kind in step.task.get("types", {}).items()}
+    try:
+        rows = read_file(source.path, **options)
+        batches = pa.RecordBatchReader.from_batches(rows.schema, _batches(step, rows))
+        count = upload(step.connection, sql.SQL(stage), batches, types=types)
+    except Error as error:
+        named = error.message.replace(str(source.path), source.name)
+        error.message = named if source.name in named else f"{source.name}: {named}"
+        error.hint = error.hint and _OPTION_IN_HINT.sub(_as_key, error.hint)
+        raise
+    step.job_log.append(f"read {count:,} rows from {source.name}\n")
+    return stage
+
+
+def _type(step: Step, written: str) -> str:
+    [(declared,)] = step.connection.execute(
+        "SELECT sto._declared_column(current_setting('search_path'), 'c ' || %s)->>'type'", [written]
+    )
+    return str(declared)
+
+
+def _as_key(option: re.Match[str]) -> str:
+    return f"{option[1]} = {option[2].lower() if option[1] == 'header' else option[2]}"
+
+
+def _batches(step: Step, rows: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    left = step.sample
+    for batch in rows:
+        step.check_time()
+        yield batch.slice(0, left)
+        if left is not None and (left := left - len(batch)) <= 0:
+            return
+
+
+def _filled_types(step: Step, stage: str) -> dict[str, str]:
+    """An empty column has no say in the type."""
+    columns = columns_of(step.connection, stage)
+    counts = ", ".join(f"count({quoted(column.name)})" for column in columns)
+    [filled] = step.connection.execute(f"SELECT {counts} FROM {stage}")
+    return {column.name.lower(): column.type for column, count in zip(columns, filled, strict=True) if count}
+
+
+def _disputed_columns(step: Step, stages: Sequence[str]) -> set[str]:
+    kinds: dict[str, set[str]] = defaultdict(set)
+    for stage in stages if len(stages) > 1 else ():
+        for column, kind in _filled_types(step, stage).items():
+            kinds[column].add("numeric" if kind == "double precision" else kind)
+    return {
+        column
+        for column, found in kinds.items()
+        if any({first, second} not in _ALIKE for first, second in combinations(found, 2))
+    }
+
+
+def _united(step: Step, stages: Sequence[str], sources: Sequence[Source]) -> str:
+    """The files' rows in one table, by column name."""
+    spellings = [
+        {column.name.lower(): column.name for column in columns_of(step.connection, stage)}
+        for stage in stages
+    ]
+    for spelling, source in zip(spellings, sources, strict=True):
+        if odd := spelling.keys() ^ spellings[0].keys():
+            raise InvalidTarget(
+                f"{sources[0].name} and {source.name} have different columns: only one has {', '.join(sorted(odd))}",
+                hint="Give them the same header, or leave into out for a table a file.",
+            )
+    filled = [_filled_types(step, stage) for stage in stages]
+    kinds = {key: _widest({types[key] for types in filled if key in types}) for key in spellings[0]}
+    united = scratch_name()
+    columns = ", ".join(f"{quoted(name)} {kinds[key]}" for key, name in spellings[0].items())
+    step.connection.execute(f"CREATE TABLE {united} ({columns})")
+    for stage, spelling, types in zip(stages, spellings, filled, strict=True):
+        # By way of text, since a float's cast to numeric keeps only 15 digits.
+        values = [
+            f"{quoted(spelling[key])}::text::{kind}" if key in types else "NULL"
+            for key, kind in kinds.items()
+        ]
+        step.connection.execute(
+            f"INSERT INTO {united} SELECT {', '.join(values)} FROM {stage}; DROP TABLE {stage}"
+        )
+    return united
+
+
+def _widest(kinds: set[str]) -> str:
+    if len(kinds) <= 1:
+        return min(kinds, default="text")
+    return "timestamp" if "date" in kinds else "numeric" if "text" not in kinds else "text"
+
+
+@contextmanager
+def _warnings_logged(step: Step) -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            yield
+        finally:
+            said = dict.fromkeys(str(warning.message) for warning in caught)
+            step.error_log += [f"{_OPTION_IN_HINT.sub(_as_key, message)}\n" for message in said]

@@ -1,0 +1,175 @@
+"""Puts a task's rows into their table. Every kind of task does it through `publish`, in the task's one transaction."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+import psycopg
+from psycopg import sql
+
+from stoperator.client.names import match_name, quoted
+from stoperator.errors import BadValue, InvalidTarget, PermissionDenied
+from stoperator.jobs.scripts.task import TableColumn, TableName, WrittenTable
+from stoperator.placement.call import Connection
+
+_TARGET = """
+    SELECT relkind IN ('r', 'p') AND NOT (relhasrules OR row_security_active(oid)), row_security_active(oid)
+    FROM pg_catalog.pg_class WHERE oid = to_regclass(%s)"""
+_OBSTACLES = """
+    SELECT relkind IN ('r', 'p'), (
+        SELECT min(conrelid::regclass::text) FROM pg_catalog.pg_constraint
+        WHERE confrelid = target.oid AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd'))
+    FROM pg_catalog.pg_class AS target WHERE oid = %s::regclass"""
+# An assignment to these drops a fraction or a time of day in silence.
+_WHOLE = ("smallint", "integer", "bigint", "date")
+
+
+def publish(connection: Connection, table: WrittenTable, appending: bool) -> int:
+    """Gives the number of rows. The table stays the same object, so it keeps all that hangs on it."""
+    target = spelled(table.name)
+    found = connection.execute(_TARGET, [target]).fetchone()
+    if found is None:
+        connection.execute(f"CREATE TABLE {target} ({declared(table.columns)})")
+        return table.fill(sql.SQL(target))
+    takes_copy, hides_rows = found
+    # For its columns' types as PostgreSQL spells them.
+    model = scratch_name()
+    connection.execute(f"CREATE TABLE {model} ({declared(table.columns)})")
+    with nullcontext() if appending else _emptied(connection, target, model, hides_rows):
+        rows = _add(connection, table, model, takes_copy)
+    connection.execute(f"DROP TABLE {model}")
+    return rows
+
+
+def check_replaceable(connection: Connection, target: str) -> None:
+    [(is_table, cascades_to)] = connection.execute(_OBSTACLES, [target])
+    if not is_table:
+        raise InvalidTarget(
+            f"{target} is no table, so a task cannot replace it", hint="Drop it, or name another."
+        )
+    if cascades_to:
+        raise InvalidTarget(
+            f"replacing {target} would change the rows of {cascades_to}, whose foreign key has an ON DELETE action",
+            hint="Store the rows in another table, and merge them in with an sql task.",
+        )
+
+
+@contextmanager
+def _emptied(connection: Connection, target: str, model: str, hides_rows: bool) -> Iterator[None]:
+    check_replaceable(connection, target)
+    # Readers go on. Another writer's rows would end up beside ours.
+    connection.execute(f"LOCK TABLE {target} IN SHARE ROW EXCLUSIVE MODE")
+    if set(columns_of(connection, target)) == set(columns_of(connection, model)):
+        # TRUNCATE would lock readers out, and show one with an older snapshot an empty table.
+        connection.execute(f"TRUNCATE {target}" if hides_rows else f"DELETE FROM {target}")
+        yield
+        return
+    try:
+        views = connection.execute("SELECT * FROM sto._reshape(%s, %s)", [target, model]).fetchall()
+    except psycopg.errors.InsufficientPrivilege as error:
+        raise PermissionDenied(
+            f"the columns of {target} have changed, and cannot be altered: {error.diag.message_primary}",
+            hint="Cast the columns to those of the table, or have the table's owner run the job.",
+        ) from None
+    except (psycopg.errors.DependentObjectsStillExist, psycopg.NotSupportedError) as error:
+        raise _in_the_way(target, "something that depends on it", error) from None
+    yield
+    [(path,)] = connection.execute("SHOW search_path")
+    connection.execute("SET LOCAL search_path = pg_catalog, pg_temp")
+    for view, statements in views:
+        try:
+            for statement in statements:
+                connection.execute(statement)
+        except (psycopg.ProgrammingError, psycopg.DataError) as error:
+            raise _in_the_way(target, f"the view {view}", error) from None
+    connection.execute("SELECT set_config('search_path', %s, true)", [path])
+
+
+def _in_the_way(target: str, what: str, error: psycopg.Error) -> InvalidTarget:
+    return InvalidTarget(
+        f"the new columns of {target} would break {what}: {error.diag.message_primary}",
+        detail=error.diag.message_detail,
+        hint="The table is as it was. Keep the columns that are in use, or change or drop what uses them.",
+    )
+
+
+def _add(connection: Connection, table: WrittenTable, model: str, takes_copy: bool) -> int:
+    """By column name. Rows that COPY cannot take as they are go by way of `model`."""
+    target = spelled(table.name)
+    given, existing = columns_of(connection, model), dict(columns_of(connection, target))
+    if takes_copy and set(given) <= set(existing.items()):
+        return table.fill(sql.SQL(target))
+    matched = [(column, _column_for(column.name, existing, target)) for column in given]
+    table.fill(sql.SQL(model))
+    values = [_converted(connection, model, column, wanted) for column, wanted in matched]
+    names = ", ".join(quoted(wanted.name) for _, wanted in matched)
+    statement = (
+        f"INSERT INTO {target} ({names}) OVERRIDING SYSTEM VALUE SELECT {', '.join(values)} FROM {model}"
+    )
+    return connection.execute(statement).rowcount
+
+
+def _column_for(name: str, existing: dict[str, str], target: str) -> TableColumn:
+    if (found := match_name(name, existing)) is None:
+        raise InvalidTarget(
+            f"{target} has no column {quoted(name)}",
+            hint=f"Rows are appended by column name, and it has: {', '.join(existing)}. Add the column, or leave it out.",
+        )
+    return TableColumn(found, existing[found])
+
+
+def _converted(connection: Connection, model: str, column: TableColumn, wanted: TableColumn) -> str:
+    name = quoted(column.name)
+    # A cast would cut text short, where an assignment refuses it.
+    if column.type == wanted.type or wanted.type.startswith(("char", "text", "bit")):
+        return name
+    if column.type.startswith(("char", "text")):
+        if wanted.type.startswith(("date", "timestamp")) and wanted.type != "daterange":
+            query = f"SELECT {name} FROM {model} WHERE {name} ~ '^ *[0-9]{{1,2}}[-/.][0-9]' LIMIT 1"
+            for (value,) in connection.execute(query):
+                raise BadValue(
+                    f"column {name} has the text {value!r}, which could be more than one date",
+                    hint="Write the year first, as in 2024-01-31.",
+                )
+        return f"CAST({name} AS {wanted.type})"
+    if wanted.type in _WHOLE:
+        query = f"SELECT {name}::text FROM {model} WHERE CAST({name} AS {wanted.type}) <> {name} LIMIT 1"
+        for (value,) in connection.execute(query):
+            raise BadValue(
+                f"column {name} has the value {value}, which the table's type, {wanted.type}, would round",
+                hint=f"Round it in the task, or widen the column: ALTER TABLE ... ALTER {name} TYPE {column.type}.",
+            )
+    return name
+
+
+def columns_of(connection: Connection, relation: str) -> list[TableColumn]:
+    query = "SELECT name::text, type FROM sto._stored_columns(%s::regclass) ORDER BY n"
+    return [TableColumn(*row) for row in connection.execute(query, [relation])]
+
+
+def staged(connection: Connection, stage: str, name: TableName) -> WrittenTable:
+    """The rows of a temporary table, ready to publish."""
+    columns = columns_of(connection, stage)
+    names = ", ".join(quoted(column.name) for column in columns)
+
+    def fill(target: sql.Composable) -> int:
+        statement = f"INSERT INTO {target.as_string()} ({names}) OVERRIDING SYSTEM VALUE TABLE {stage}"
+        return connection.execute(statement).rowcount
+
+    if not columns:
+        raise InvalidTarget("the result has no columns", hint="Select at least one.")
+    return WrittenTable(name, columns, columns, fill)
+
+
+def scratch_name() -> str:
+    return f"pg_temp.sto_task_{secrets.token_hex(6)}"
+
+
+def spelled(name: TableName) -> str:
+    return quoted(*name)
+
+
+def declared(columns: Sequence[TableColumn]) -> str:
+    return ", ".join(f"{quoted(column.name)} {column.type}" for column in columns)

@@ -1,0 +1,41 @@
+"""Working jobs to start from."""
+
+import re
+import shutil
+import tomllib
+from pathlib import Path
+
+from stoperator import resources
+from stoperator.errors import InvalidOption
+from stoperator.jobs import values
+
+_FOLDER = resources.DATA / "jobs"
+_FILE = "job.toml"
+
+
+def templates() -> dict[str, str]:
+    """Each one's description."""
+    files = sorted(_FOLDER.glob(f"*/{_FILE}"))
+    return {file.parent.name: tomllib.loads(file.read_text())["description"] for file in files}
+
+
+def new_job(folder: Path, template: str) -> Path:
+    """The job is named after the folder. Gives its file."""
+    known = templates()
+    if template not in known:
+        hint = values.suggestion(template, known, f"The templates are: {', '.join(known)}.")
+        raise InvalidOption(f"there is no template {template!r}", hint=hint)
+    name, source = values.name(folder.resolve().name), _FOLDER / template
+    if taken := [entry.name for entry in source.iterdir() if (folder / entry.name).exists()]:
+        raise InvalidOption(f"{folder / taken[0]} is in the way", hint="Name a new folder.")
+    try:
+        for file in source.rglob("*"):
+            if file.is_file() and file.suffix != ".pyc":
+                copy = folder / file.relative_to(source)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+        text = re.sub(r'^name = ".*"', f'name = "{name}"', (source / _FILE).read_text(), count=1)
+        (folder / _FILE).write_text(text, "utf-8")
+    except OSError as error:
+        raise InvalidOption(f"cannot write {folder}: {error.strerror}", hint="Name another folder.") from None
+    return folder / _FILE

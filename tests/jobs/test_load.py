@@ -1,0 +1,107 @@
+"""Load tasks: files, folders, workbooks and URLs."""
+
+import threading
+from datetime import date
+from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import openpyxl
+import pytest
+
+from stoperator import Job, JobFailed
+
+PAGES = {
+    "/sales%202024.csv": ("text/csv", b"id,n\n007,1\n", 0),
+    "/api": ("application/json", b'[{"id": "007", "n": 1}]', 0),
+    "/cut.csv": ("text/csv", b"id,n\n007,1\n", 50),
+    "/login.csv": ("text/html", b"<html>\n<p>Sign in</p>\n", 0),
+}
+
+
+@pytest.fixture
+def load(context):
+    return lambda source, **keys: Job("j").add_task("t", load=source, **keys).execute(restart=True).tasks[0]
+
+
+@pytest.fixture(scope="module")
+def site():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if not (page := PAGES.get(self.path.partition("?")[0])):
+                return self.send_error(404)
+            self.send_response(200)
+            self.send_header("Content-Type", page[0])
+            self.send_header("Content-Length", len(page[1]) + page[2])
+            self.end_headers()
+            return self.wfile.write(page[1])
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for name, cells in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in cells:
+            sheet.append(row)
+    book.save(path)
+
+
+def test_a_file_is_read_when_the_job_runs_and_an_ambiguity_names_its_key(load, write, rows):
+    write("in.csv", "Report\n\nid;day;price\n007;01/02/2024;1,50\n")
+    with pytest.raises(JobFailed, match="date_order = 'dmy'") as raised:
+        load("in.csv", into="t")
+    assert "--date-order" not in str(raised.value)
+    assert "Report" in load("in.csv", into="t", date_order="dmy", types={"price": "float8"}).error_log
+    assert rows("TABLE t") == [("007", date(2024, 2, 1), 1.5)]
+
+
+def test_appended_rows_take_the_tables_types(load, write, rows):
+    for line in ("007,1", "1.50,", "8,2"):
+        load(write("in.csv", f"id,n\n{line}\n"), into="t", mode="append")
+    assert rows("TABLE t") == [("007", 1), ("1.50", None), ("8", 2)]
+
+
+def test_a_folder_makes_a_table_of_each_file_and_sheet(load, write, rows, tmp_path):
+    write("data/2024 Sales.CSV", "n\n1\n")
+    write("data/notes.txt", "no table")
+    write("data/~$book.xlsx", "a lock")
+    cells = [["Prices"], [], ["sku", "day", "n", "price"], ["007", date(2024, 1, 2), 3, 1.234]]
+    workbook(tmp_path / "data/book.xlsx", North=cells, South=[["n"], [2]])
+    assert load("data").rows == {"_2024_sales": 1, "book_north": 1, "book_south": 1}
+    assert rows("TABLE book_north") == [("007", date(2024, 1, 2), 3, Decimal("1.234"))]
+    with pytest.raises(JobFailed, match="several sheets"):
+        load("data/book.xlsx", into="t")
+    assert load("data/book.xlsx", into="t", sheet="south").rows == {"t": 1}
+    write("data/2024-sales.tsv", "n\n1\n")
+    with pytest.raises(JobFailed, match="would both go into"):
+        load("data")
+
+
+def test_a_folders_files_go_into_one_table_by_name(load, write, rows):
+    write("data/a.csv", "id,n,day\n1.50,1,\n")
+    write("data/b.csv", "Day,N,ID\n2024-01-31,2.5,x7\n")
+    load("data", into="t")
+    assert rows("TABLE t") == [("1.50", 1, None), ("x7", Decimal("2.5"), date(2024, 1, 31))]
+    write("data/c.csv", "id,n\n1,1\n")
+    with pytest.raises(JobFailed, match="only one has day"):
+        load("data", into="t")
+    assert len(rows("TABLE t")) == 2
+
+
+def test_a_url(load, site, rows):
+    for path in ("/sales 2024.csv", "/api?key=1"):
+        load(site + path, into="t")
+        assert rows("TABLE t") == [("007", 1)]
+    for path, message in {
+        "/cut.csv": "50 bytes still to send",
+        "/login.csv": "web page",
+        "/no": "404",
+    }.items():
+        with pytest.raises(JobFailed, match=message) as raised:
+            load(f"{site}{path}?token=hush", into="t")
+        assert "hush" not in str(raised.value)
+    assert rows("TABLE t") == [("007", 1)]
