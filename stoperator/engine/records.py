@@ -76,6 +76,8 @@ class Recorder:
             run = self.record
             if instance.stdout is not None:
                 entry["stdout"], run["stdout"] = instance.stdout, instance.stdout[-_RUN_STDERR_CHARACTERS:]
+                # A job's script has its rows from the runner, which counts them in the run's record.
+                entry |= {"rows_in": None, "rows_out": None}
             self._unwritten.append(entry)
             run["instances_done"] += 1
             run["peak_memory"] = max(run.get("peak_memory") or 0, instance.peak_memory or 0) or None

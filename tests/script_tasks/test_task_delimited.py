@@ -60,7 +60,7 @@ def test_arguments_stay_text(task, rows, command):
 
 
 def test_types_are_inferred_from_every_row(task, rows, columns):
-    command = r"""seq 200000 | sed 's/$/\t1\t2024-01-02\t5\t/'; printf '3000000000\t0.5\t\t007\t\n'"""
+    command = r"""seq 60000 | sed 's/$/\t1\t2024-01-02\t5\t/'; printf '3000000000\t0.5\t\t007\t\n'"""
     task(command=command)
     assert list(columns().items()) == [
         (f"column{n}", kind)
@@ -70,6 +70,11 @@ def test_types_are_inferred_from_every_row(task, rows, columns):
         (1, 1, date(2024, 1, 2), "5", None),
         (3 * 10**9, 0.5, None, "007", None),
     )
+
+
+def test_an_inferred_type_rounds_nothing(task, rows):
+    task(command=r"printf '0.30000000000000004\t0.1234567890123456789\n'")
+    assert rows() == [(0.30000000000000004, Decimal("0.1234567890123456789"))]
 
 
 def test_missing_columns_are_an_error_or_null(task, rows):

@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import json
 import sys
 import sysconfig
 from importlib.machinery import ModuleSpec, PathFinder
-from pathlib import Path
 
 LENT = ["pandas", "pyarrow", "numpy", "dateutil", "pytz", "six", "tzdata"]
 
 
 class _Lender:
-    """It comes last among the finders, so the environment's own versions win."""
-
-    def __init__(self, python: str, folders: dict[str, str]) -> None:
-        self._python = python
+    def __init__(self, folders: dict[str, str]) -> None:
         self._folders = folders
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name not in self._folders or self._python != sysconfig.get_python_version():
-            return None
-        return PathFinder.find_spec(name, [self._folders[name]])
+        return PathFinder.find_spec(name, [self._folders[name]]) if name in self._folders else None
 
 
-def borrow() -> None:
-    if not any(isinstance(finder, _Lender) for finder in sys.meta_path):
-        # The runner has written it.
-        sys.meta_path.append(_Lender(**json.loads(Path(__file__).with_name("lent.json").read_bytes())))
+def borrow(python: str, folders: dict[str, str]) -> None:
+    """`folders` says where the runner has each package."""
+    if python == sysconfig.get_python_version():
+        # Last among the finders, so that the environment's own versions win.
+        sys.meta_path.append(_Lender(folders))

@@ -15,7 +15,9 @@ from __future__ import annotations
 
 import fcntl
 import os
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
@@ -28,6 +30,7 @@ from ..from_pandas import from_pandas
 from . import keeping
 
 _SLICE_BYTES = 1 << 20
+_MOST_THREADS = 4
 
 Name = dict[str, Any]
 
@@ -113,14 +116,27 @@ def write(name: Name, data: Any) -> None:
         kept = table.select([place for place, base in enumerate(bases) if base])
         is_whole = False
         try:
-            for rows in csv_copy.slices(kept.to_batches() if any(bases) else [], _SLICE_BYTES):
-                call.send({"rows": len(rows)}, csv_copy.encode(rows, list(filter(None, bases))))
+            for count, text in _encoded(kept, list(filter(None, bases))) if any(bases) else ():
+                call.send({"rows": count}, text)
             is_whole = True
         except pa.ArrowException as error:
             raise TableError(f"the table cannot be written: {error}\nConvert it to plain types.") from None
         finally:
             call.send({"done": is_whole})
             call.receive()
+
+
+def _encoded(table: pa.Table, bases: list[str]) -> Iterator[tuple[int, memoryview]]:
+    """On several cores, and only a few slices ahead."""
+    waiting: deque[tuple[int, Future[memoryview]]] = deque()
+    threads = min(pa.cpu_count(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        for rows in csv_copy.slices(table.to_batches(), _SLICE_BYTES):
+            waiting.append((len(rows), pool.submit(csv_copy.encode, rows, bases)))
+            if len(waiting) > threads:
+                count, text = waiting.popleft()
+                yield count, text.result()
+        yield from ((count, text.result()) for count, text in waiting)
 
 
 def _as_arrow(data: Any) -> tuple[list[str | None], pa.Table]:

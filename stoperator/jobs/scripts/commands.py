@@ -1,6 +1,5 @@
 """How a task's script is started, and the adapters that are laid out beside it."""
 
-import json
 import re
 import shlex
 import shutil
@@ -24,12 +23,16 @@ _PROLOGUE = (
     'sto="${PATH%%/bin:*}"; export STO_CHANNEL="$sto/channel" PYTHONPATH="$sto/guest"'
     ' R_PROFILE_USER="$sto/guest/stoperator_guest/tasks/R/profile.R";'
 )
-_BORROW = "from stoperator_guest.tasks.lending import borrow\n\nborrow()\n"
+_ADAPTER = re.compile(
+    rb"(from|import) +(domomagic|datastar)\b|(library|require)\(\W*domomagic|domomagic::|\bOUTPUT_DATA\b"
+)
+_ALIAS = "import sys\nfrom stoperator_guest.tasks import {0}\nsys.modules[__name__] = {0}\n"
 _MODULES = {
-    "domomagic": "from stoperator_guest.tasks.domomagic import *\nfrom stoperator_guest.tasks.domomagic import __all__",
-    "datastar": "from stoperator_guest.tasks.datastar import *\nfrom stoperator_guest.tasks.datastar import __all__",
-    "stoperator_main": "from stoperator_guest.tasks.main import main\n\nmain()",
+    "domomagic": _ALIAS.format("domomagic"),
+    "datastar": _ALIAS.format("datastar"),
+    "stoperator_main": "from stoperator_guest.tasks.main import main\nmain()\n",
 }
+_BORROW = "from stoperator_guest.tasks.lending import borrow\nborrow({!a}, {!a})\n"
 
 
 def shown_command(task: ScriptTask) -> str:
@@ -39,9 +42,10 @@ def shown_command(task: ScriptTask) -> str:
     if any("\0" in text for text in (*task.args, *task.parameters.values(), task.command or "")):
         raise InvalidOption("a command, an argument or a parameter cannot hold a NUL character")
     if task.command is not None:
-        if re.search(r"\$\{?@", task.command):
-            return f"set -- {shlex.join(task.args)}; {task.command}"
-        return f"{task.command.rstrip()} {shlex.join(task.args)}".rstrip()
+        command = task.command.replace("\r\n", "\n").rstrip()
+        if re.search(r"\$\{?@", command):
+            return f"set -- {shlex.join(task.args)}; {command}"
+        return f"{command} {shlex.join(task.args)}".rstrip()
     if _ending(task) not in _PROGRAMS:
         raise InvalidOption(
             f"there is no usual way to run {task.script}" if task.script else "the task has no script",
@@ -52,7 +56,7 @@ def shown_command(task: ScriptTask) -> str:
 
 
 def full_command(task: ScriptTask) -> str:
-    command, setup = shown_command(task).replace("\r\n", "\n") if task.command else shown_command(task), ""
+    command, setup = shown_command(task), ""
     if task.command is None and _ending(task) == ".py":
         command = command.replace("python3", 'python3 "$sto/guest/stoperator_main.py"', 1)
     if is_delimited(task) and task.inputs:
@@ -67,9 +71,6 @@ def is_delimited(task: ScriptTask) -> bool:
     started = (task.command or "").encode() + task.files.get(task.script or "", b"")
     named = [content for name, content in task.files.items() if name.encode() in started]
     return not any(_ADAPTER.search(text) for text in (started, *named))
-
-
-_ADAPTER = re.compile(rb"(from|import) +(domomagic|datastar)\b|(library|require)\(\W*domomagic|domomagic::")
 
 
 def input_file(visible: Path, name: str) -> Path:
@@ -104,13 +105,14 @@ def variables(task: ScriptTask, plan: Plan) -> dict[str, str]:
     }
 
 
-def lay_out_adapters(visible: Path) -> None:
+def lay_out_adapters(visible: Path, plan: Plan) -> None:
     package = visible / "guest" / "stoperator_guest"
     shutil.copytree(PACKAGE / "guest", package, ignore=shutil.ignore_patterns("__pycache__"))
     for name, text in _MODULES.items():
-        package.with_name(f"{name}.py").write_text(f"{_BORROW}{text}\n")
-    lent = {"python": sysconfig.get_python_version(), "folders": _lent_folders()}
-    (package / "tasks" / "lent.json").write_text(json.dumps(lent))
+        package.with_name(f"{name}.py").write_text(text)
+    if plan.environment:
+        text = _BORROW.format(sysconfig.get_python_version(), _lent_folders())
+        package.with_name("sitecustomize.py").write_text(text)
 
 
 def _lent_folders() -> dict[str, str]:

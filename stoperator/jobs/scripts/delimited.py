@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from decimal import Decimal
 
 from stoperator.client.trial_returns import TYPES
 from stoperator.engine.plan import Column
@@ -13,6 +14,14 @@ from stoperator.jobs.scripts import commands, outputs
 from stoperator.jobs.scripts.sources import Source, naming
 from stoperator.jobs.scripts.task import ScriptTask, TableColumn, WrittenTable
 from stoperator.placement.call import Connection
+
+
+def _is_float(text: str) -> object:
+    """Not if a float would round it."""
+    return TYPES["float8"](text) and (len(text) <= 15 or Decimal(repr(float(text))) == Decimal(text))
+
+
+_TYPES = [*(TYPES | {"float8": _is_float}).items(), ("numeric", TYPES["float8"])]
 
 
 def lay_out_inputs(run: TableRun, inputs: Mapping[str, Source]) -> None:
@@ -33,7 +42,7 @@ def printed_table(
 ) -> WrittenTable:
     assert task.into
     rows = outputs.Rowset(printed, Span(0, printed.size), run.plan.wire)
-    width = _width(rows)
+    width = _width(rows, run.plan.limits.line)
     if declared is None:
         if width is None:
             raise InvalidReturns(
@@ -51,12 +60,12 @@ def printed_table(
     return outputs.written_table(connection, task.into, inferred, declared, names, checked)
 
 
-def _width(rows: outputs.Rowset) -> int | None:
+def _width(rows: outputs.Rowset, line_limit: int) -> int | None:
     """How many fields the first row has."""
     start = b""
     for block in rows.blocks():
         start = (start + block).lstrip(b"\r\n")
-        if b"\n" in start:
+        if b"\n" in start or len(start) > line_limit:
             break
     if not start:
         return 1 if rows.span.length else None
@@ -69,7 +78,7 @@ def _width(rows: outputs.Rowset) -> int | None:
 
 def _types(rows: outputs.Checked, width: int) -> list[str]:
     """For each column, the first type that holds all its values. When one gives way, the next is tried on all."""
-    candidates = [list(TYPES) for _ in range(width)]
+    candidates = [list(_TYPES) for _ in range(width)]
     has_values = [False] * width
     is_settled = False
     while not is_settled:
@@ -78,11 +87,11 @@ def _types(rows: outputs.Checked, width: int) -> list[str]:
             for place, left in enumerate(candidates):
                 values = set(fields[place::width]) - {"\\N" if rows.wire.quotechar else ""} if left else set()
                 has_values[place] |= bool(values)
-                while left and not all(TYPES[left[0]](value.strip(" ")) for value in values):
+                while left and not all(left[0][1](value.strip(" ")) for value in values):
                     del left[0]
                     is_settled &= number == 0
     return [
-        left[0] if left and has_some else "text"
+        left[0][0] if left and has_some else "text"
         for left, has_some in zip(candidates, has_values, strict=True)
     ]
 

@@ -121,7 +121,7 @@ def _start(
         plan = replace(plan, threads=min(task.cores or plan.threads, plan.threads))
         journal.run_id = plan.run_id
         run = TableRun(plan, folder, journal, local_launcher, commands.variables(task, plan))
-        commands.lay_out_adapters(run.visible)
+        commands.lay_out_adapters(run.visible, plan)
         run.start(parts, folder / "cache")
     return run
 
@@ -156,7 +156,7 @@ def _serve(
         if printed is None:
             raise InvalidTarget(
                 f"the script ended without writing its output, {task.into.name}",
-                hint="Call write_dataframe or write.dataframe, or set OUTPUT_DATA. "
+                hint="Call write_dataframe or write.dataframe, or set OUTPUT_DATA in a script that has no command. "
                 "A script that prints its rows needs a command, such as 'python3 score.py'.",
             )
         return [*desk.written.values(), delimited.printed_table(connection, run, task, declared, printed)]
