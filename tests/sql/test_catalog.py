@@ -113,7 +113,7 @@ def test_files_are_transactional_and_the_next_run_sees_a_change(db):
         db.execute("SELECT sto.replace_file('f', 'f', 'two')")
         assert output(db, "cat f") == ["two"]
         db.execute("SELECT sto.remove_file('f')")
-        assert output(db, "ls") == []
+        assert output(db, "find . ! -type d") == []
     assert output(db, "cat f") == ["one"]
 
 

@@ -133,6 +133,7 @@ class _Builder:
             protocol="lines",
             wire=Wire(),
             files=[],
+            folders=[],
             shared=None,
             access=Access(True, (self._uv, *reached.paths), (), reached.secrets),
             limits=replace(
