@@ -9,7 +9,7 @@ RETURN ('x' || left(replace(run::text, '-', ''), 15))::bit(60)::bigint;
 
 CREATE OR REPLACE FUNCTION sto._is_abandoned(run sto._job_runs) RETURNS boolean
 LANGUAGE sql
-RETURN CASE run.state WHEN 'running' THEN NOT EXISTS (
+RETURN CASE run.state WHEN 'running' THEN NOT pg_is_in_recovery() AND NOT EXISTS (
     SELECT FROM pg_locks
     WHERE locktype = 'advisory' AND granted AND pid = run.backend_pid
         AND (classid::bigint << 32 | objid::bigint) = sto._run_lock(run.run_id)) ELSE false END;

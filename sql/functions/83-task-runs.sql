@@ -1,5 +1,15 @@
 -- What a run records as it goes, and the views of it.
 
+-- A run may end, and its lock go, after a reader's snapshot. So the row is read again once the lock is seen to be gone.
+CREATE OR REPLACE FUNCTION sto._has_died(ticket text, run uuid) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM sto._caller(ticket);
+    PERFORM FROM sto._job_runs AS stored WHERE run_id = run AND sto._is_abandoned(stored);
+    PERFORM FROM sto._job_runs WHERE FOUND AND run_id = run AND state = 'running';
+    RETURN FOUND;
+END $$;
+
 CREATE OR REPLACE VIEW sto.job_runs WITH (security_barrier) AS
 SELECT run_id, project, name AS job, shown.state,
     (SELECT task FROM sto._task_runs AS task WHERE task.run_id = run.run_id AND task.state <> 'succeeded' LIMIT 1) AS task,
@@ -7,7 +17,9 @@ SELECT run_id, project, name AS job, shown.state,
     run.parameters, cause, mode, appended, submitted_by, submitted_at, started_at, ended_at, host,
     first_run_id, parent_run_id, parent_task, job_id
 FROM sto.jobs JOIN sto._job_runs AS run USING (job_id),
-    LATERAL (SELECT CASE WHEN sto._is_abandoned(run) THEN 'failed' ELSE run.state END OFFSET 0) AS shown(state);
+    LATERAL (
+        SELECT CASE WHEN run.state <> 'running' THEN run.state WHEN sto._has_died(sto._ticket(), run.run_id) THEN 'failed' ELSE 'running' END
+        OFFSET 0) AS shown(state);
 
 CREATE OR REPLACE VIEW sto.task_runs WITH (security_barrier) AS
 SELECT task_run_id, run_id, project, job, task.task, kind, tags,

@@ -61,12 +61,16 @@ BEGIN
         SELECT string_agg(', ' || grantee::regrole, '') FROM pg_class, aclexplode(relacl) WHERE oid = relation AND grantee <> 0));
 END $$;
 
--- The columns of a table that a task writes, numbered from 1.
-CREATE OR REPLACE FUNCTION sto._stored_columns(relation oid) RETURNS TABLE (n bigint, attnum smallint, name name, type text)
+-- The columns of a table that a task writes, numbered from 1. Beside a `model`, one that fills itself counts only if that has it.
+CREATE OR REPLACE FUNCTION sto._stored_columns(relation oid, model oid DEFAULT NULL)
+RETURNS TABLE (n bigint, attnum smallint, name name, type text)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT row_number() OVER (ORDER BY attnum), attnum, attname, format_type(atttypid, atttypmod)
-    FROM pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped AND attgenerated = '';
+    FROM pg_attribute
+    WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped AND attgenerated = '' AND (
+        model IS NULL OR NOT (atthasdef OR attidentity <> '')
+        OR attname IN (SELECT given.attname FROM pg_attribute AS given WHERE given.attrelid = model));
 END;
 
 -- Empties `relation` and gives it the columns of `model`. Gives {view, statements} for each view that had to go,
@@ -84,7 +88,7 @@ BEGIN
     -- A column moves by being dropped and added, so the order stays as it is if that would lose anything.
     SELECT min(n) INTO first_moved FROM (
         SELECT new.n, old.n IS NULL OR old.n < max(old.n) OVER (ORDER BY new.n) AS is_moved
-        FROM sto._stored_columns(model) AS new LEFT JOIN sto._stored_columns(relation) AS old USING (name)) AS placed
+        FROM sto._stored_columns(model) AS new LEFT JOIN sto._stored_columns(relation, model) AS old USING (name)) AS placed
     WHERE is_moved;
     IF EXISTS (
         SELECT FROM sto._stored_columns(model) AS new JOIN pg_attribute AS old ON (attrelid, attname) = (relation, name)
@@ -100,7 +104,7 @@ BEGIN
             WHEN new.n >= first_moved THEN format('DROP %1$I, ADD %1$I %s', name, new.type)
             ELSE format('ALTER %I TYPE %s USING NULL', name, new.type) END, ', ' ORDER BY new.n)
     INTO changed, changes
-    FROM sto._stored_columns(relation) AS old FULL JOIN sto._stored_columns(model) AS new USING (name)
+    FROM sto._stored_columns(relation, model) AS old FULL JOIN sto._stored_columns(model) AS new USING (name)
     WHERE old.type IS DISTINCT FROM new.type OR new.n >= first_moved;
 
     PERFORM sto._refuse('ST006', format('the columns of %s have changed, and its view %s belongs to %s', relation, view_id::regclass, relowner::regrole),

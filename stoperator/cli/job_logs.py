@@ -37,7 +37,9 @@ def print_job_run(connection: Connection, start_of_id: str) -> str | None:
     for run in runs:
         facts = {"Run": run["run_id"], "Job": f"{run['project']}.{run['job']}", "Host": run["host"]}
         parameters = "\n".join(f"{name} = {value}" for name, value in run["parameters"].items())
-        print_facts(facts | _outcome(run) | {"Parameters": parameters})
+        # The task's logs follow, and have the rest.
+        cause = {"Error": run["error"].partition("\n")[0]} if run["task"] and run["error"] else {}
+        print_facts(facts | _outcome(run) | cause | {"Parameters": parameters})
         query = "SELECT * FROM sto.task_runs WHERE run_id = %s ORDER BY started_at"
         for task in cursor.execute(query, [run["run_id"]]).fetchall():
             print(harmless(f"\n== {task['task']}: {task['state']}, as run {str(task['task_run_id'])[:8]}"))

@@ -96,12 +96,19 @@ class _Files:
 
     def add_those_in(self, command: str) -> None:
         for found in _SHELL_WORD.finditer(command):
-            word = (found[1] or found[2] or found[3] or "").removeprefix("./")
+            word = found[1] or found[2] or found[3] or ""
+            name = word.removeprefix("./")
             is_written = command[: found.start()].rstrip().endswith(">")
-            if "/" in word or word in self.contents or is_written:
+            if is_written or "." not in name or not os.path.isfile(self._folder / name):
                 continue
-            if "." in word and os.path.isfile(self._folder / word):
-                self.add(word)
+            if "/" not in name and name not in self.contents:
+                self.add(name)
+            # ./schema/file is an installed one.
+            elif "/" in name and not word.startswith(("/", "./")) and word.lower().endswith(_SCRIPT_ENDINGS):
+                raise Mistake(
+                    f"the command names {word}, but a task's files all go into its working folder",
+                    hint=f'Give files = ["{word}"], and write {Path(word).name} in the command.',
+                )
 
 
 def _absolute(folder: Path, path: str) -> str:

@@ -5,18 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psycopg
 from psycopg import pq, sql
 
-from stoperator.client.reading.options import Options
 from stoperator.errors import Error, InvalidJob, translated_errors
 from stoperator.jobs import catalog, machine
 from stoperator.jobs.attaching import is_url
 from stoperator.jobs.definition import Definition, Task
-from stoperator.jobs.kinds import operator, script
+from stoperator.jobs.kinds import load, operator, script
 from stoperator.jobs.kinds.load_sources import local_files
 from stoperator.jobs.kinds.sql import quoting
 from stoperator.jobs.nesting import inner_parameters
@@ -32,6 +31,8 @@ from stoperator.jobs.step import Site, Step
 # What a task that has not run may yet mend: a missing table, column, function, type or schema, or a column's type.
 _NO_TABLE = ("42P01", "ST003")
 _MENDABLE = (*_NO_TABLE, "42703", "42883", "42704", "42804", "3F000", "ST006")
+# Larger files take too long to read for their columns.
+_READ_BYTES = 16 << 20
 _MADE = ("table", "view", "function", "procedure", "type", "domain", "schema", "sequence", "into", "to")
 
 
@@ -75,6 +76,8 @@ class _Checker:
         self._unknown: set[str] = set()
         # Once a task has written tables that its definition does not name.
         self._any_table_may_exist = False
+        # Earlier tasks may write files there.
+        self._written_folders: list[str] = []
 
     def check_job(self, job: Definition, prefix: str) -> None:
         job, reach = self._rehearsal.admit(job)
@@ -95,6 +98,7 @@ class _Checker:
             step, name = self._rehearsal.step(job, task, texts, reach), prefix + task.name
             is_known = False
             with self._noting(name), step.underway():
+                self._written_folders += machine.auth_of(self._connection, task).write_folders
                 is_known = checks[task.kind](step, name)
             if not is_known and task.get("into"):
                 self._unknown.update(_names_in(task.get("into"))[-1:])
@@ -145,27 +149,22 @@ class _Checker:
     def _check_load_task(self, step: Step, name: str) -> bool:
         task = step.task
         step.reach.require(machine.asked_by(self._connection, task))
-        Options(
-            task.get("delimiter"),
-            task.get("quote", '"'),
-            None,
-            None,
-            task.get("encoding", "utf-8"),
-            None,
-            None,
-            (),
-        )
+        path = Path(task.get("load"))
+        is_local = not is_url(task.get("load")) and not any(map(path.is_relative_to, self._written_folders))
+        if is_local and sum(file.stat().st_size for file in local_files(path)) <= _READ_BYTES:
+            # With all their rows, since an empty column has no type.
+            with load.work(replace(step, sample=None)) as tables:
+                for table in tables:
+                    self._stand_in(step, replace(table, fill=lambda _: 0), "")
+            return True
         if task.get("into"):
             step.target()
         else:
             self._any_table_may_exist = True
-        if not is_url(task.get("load")):
-            local_files(Path(task.get("load")))
         return False
 
     def _check_operator_task(self, step: Step, name: str) -> bool:
         target, source = step.target(), step.task.get("source", "")
-        machine.auth_of(self._connection, step.task)
         with self._noting(name, source):
             query = sql.SQL("SELECT sto._plan(current_setting('search_path'), {})->'request'->'output'")
             [(output,)] = self._connection.execute(query.format(operator.call_of(step).arguments()))

@@ -31,6 +31,13 @@ class RunFolders:
     def are_ready(self) -> bool:
         return self._as_fetched.exists()
 
+    def serve(self, task_run_id: str) -> None:
+        with _errors("used"):
+            (self._root / task_run_id).touch()
+
+    def has_served(self, task_run_id: str) -> bool:
+        return (self._root / task_run_id).exists()
+
     def prepare(self, connection: Connection, job_id: str | None) -> None:
         """An empty /tmp, and the project folder as the job's last successful run left it."""
         with _errors("prepared"):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from stoperator.errors import InvalidJob, TimeLimitExceeded
 from stoperator.jobs.definition import Definition, Task
 from stoperator.jobs.parameters import substituted
+from stoperator.jobs.step import DEFAULT_TIMEOUT
 from stoperator.placement.call import Connection
 
 _EARLIER_RUN = """
@@ -52,7 +53,8 @@ class Outer:
                     f"task {self.task.name} of job {self.jobs[-1].name} has used up its timeout",
                     hint="Give it a longer one.",
                 )
-            keys["timeout"] = min(left, keys.get("timeout", left))
+            if left < keys.get("timeout", DEFAULT_TIMEOUT):
+                keys["timeout"] = left
         return replace(inner, keys=keys)
 
 

@@ -61,7 +61,7 @@ def _emptied(connection: Connection, target: str, model: str, hides_rows: bool) 
     check_replaceable(connection, target)
     # Readers go on. Another writer's rows would end up beside ours.
     connection.execute(f"LOCK TABLE {target} IN SHARE ROW EXCLUSIVE MODE")
-    if set(columns_of(connection, target)) == set(columns_of(connection, model)):
+    if set(columns_of(connection, target, model)) == set(columns_of(connection, model)):
         # TRUNCATE would lock readers out, and show one with an older snapshot an empty table.
         connection.execute(f"TRUNCATE {target}" if hides_rows else f"DELETE FROM {target}")
         yield
@@ -144,9 +144,9 @@ def _converted(connection: Connection, model: str, column: TableColumn, wanted: 
     return name
 
 
-def columns_of(connection: Connection, relation: str) -> list[TableColumn]:
-    query = "SELECT name::text, type FROM sto._stored_columns(%s::regclass) ORDER BY n"
-    return [TableColumn(*row) for row in connection.execute(query, [relation])]
+def columns_of(connection: Connection, relation: str, model: str | None = None) -> list[TableColumn]:
+    query = "SELECT name::text, type FROM sto._stored_columns(%s::regclass, %s::regclass) ORDER BY n"
+    return [TableColumn(*row) for row in connection.execute(query, [relation, model])]
 
 
 def staged(connection: Connection, stage: str, name: TableName) -> WrittenTable:

@@ -25,6 +25,8 @@ class Rehearsal:
     sample: int
     # The tables that a temporary one of the same name hides.
     _hidden: set[TableName] = field(default_factory=set)
+    # Those made in the transaction, which nobody else can see.
+    _made: set[TableName] = field(default_factory=set)
 
     def admit(self, job: Definition) -> tuple[Definition, Reach]:
         """A definition that is not from the catalog is the user's own word, so it has what it asks for."""
@@ -46,7 +48,9 @@ class Rehearsal:
         """Gives the table that has the rows, and their number. One that exists is neither written nor locked."""
         real = spelled(table.name)
         [(exists,)] = self.connection.execute("SELECT to_regclass(%s) IS NOT NULL", [real])
-        if exists:
+        if not exists:
+            self._made.add(table.name)
+        elif table.name not in self._made:
             if not step.is_appending:
                 check_replaceable(self.connection, real)
             stand_in = self._stand_in(table.name, is_in_project=table.name.schema == step.job.project)

@@ -129,10 +129,14 @@ class _Run:
 
     def complete(self) -> JobRun:
         given_texts(self._job.parameters, {name: self._texts.get(name) for name in self._job.parameters})
-        query = """SELECT task.task, kind FROM sto.job_runs JOIN sto.task_runs AS task USING (run_id)
-            WHERE first_run_id = %s AND task.state = 'succeeded'"""
-        done = dict(self._control.execute(query, [self._first_id]).fetchall())
-        self._prepare_folders(has_used_them="script" in done.values())
+        query = """SELECT task.task, kind, task_run_id::text, host
+            FROM sto.job_runs JOIN sto.task_runs AS task USING (run_id)
+            WHERE first_run_id = %s AND task.state = 'succeeded' ORDER BY task.started_at"""
+        succeeded = self._control.execute(query, [self._first_id]).fetchall()
+        self._prepare_folders(
+            {task_run_id: host for _, kind, task_run_id, host in succeeded if kind == "script"}
+        )
+        done = {name for name, *_ in succeeded}
         for task in self._job.tasks:
             if task.name in done:
                 self._report(TaskRun(task.name, {}, "", "", None))
@@ -144,16 +148,16 @@ class _Run:
         folders.remove(self._pending / self._first_id)
         return JobRun(self._id, self._tasks)
 
-    def _prepare_folders(self, has_used_them: bool) -> None:
+    def _prepare_folders(self, hosts_of_scripts: Mapping[str, str]) -> None:
+        """The script tasks that have succeeded must have worked in this machine's folders."""
+        for task_run_id, host in hosts_of_scripts.items():
+            if not self._folders.has_served(task_run_id):
+                raise CannotResume(
+                    f"the failed run's project folder and /tmp are not in {self._pending}",
+                    hint=f"Resume on {host}, with the same account and STOPERATOR_HOME, or use --restart.",
+                )
         if self._folders.are_ready:
             return
-        if has_used_them:
-            query = "SELECT host FROM sto.job_runs WHERE run_id = %s"
-            [(host,)] = self._control.execute(query, [self._first_id])
-            raise CannotResume(
-                f"the failed run's project folder and /tmp are not in {self._pending}",
-                hint=f"Resume on {host}, with the same account and STOPERATOR_HOME, or use --restart.",
-            )
         folders.remove(self._pending)
         if any(task.kind == "script" for task in self._job.tasks):
             machine.private_job_folder(self._job_id)
@@ -162,20 +166,15 @@ class _Run:
     def _run_task(self, task: Task) -> None:
         started = time.monotonic()
         with self._site.session() as connection:
-            step = Step(
-                self._site,
-                connection,
-                self._job,
-                task,
-                self._texts,
-                self._site.reach_for(self._job),
-                self._folders,
-            )
+            reach = self._site.reach_for(self._job)
+            step = Step(self._site, connection, self._job, task, self._texts, reach, self._folders)
             [(task_run_id,)] = self._control.execute(
-                "SELECT sto._begin_task(sto._ticket(), %s, %s, %s, %s)",
+                "SELECT sto._begin_task(sto._ticket(), %s, %s, %s, %s)::text",
                 [self._id, task.name, task.kind, step.tags],
             )
             try:
+                if task.kind == "script":
+                    self._folders.serve(task_run_id)
                 if self._outer:
                     step.task = self._outer.bounding(task)
                 rows = (
@@ -188,7 +187,7 @@ class _Run:
                 with suppress(psycopg.Error):
                     _end_task(self._control, task_run_id, step, _ending(error))
                 if isinstance(error, Error):
-                    raise self._failure(task, str(task_run_id), error) from error
+                    raise self._failure(task, task_run_id, error) from error
                 raise
         logs = log_text(step.job_log), log_text(step.error_log)
         self._report(TaskRun(task.name, rows, *logs, time.monotonic() - started))
@@ -216,8 +215,9 @@ class _Run:
 
     def _failure(self, task: Task, task_run_id: str, error: Error) -> JobFailed:
         name = self._job.full_name
-        going_on = f"`stoperator runs {task_run_id[:8]}` shows its logs, and --resume goes on from this task."
-        hint = error.hint if isinstance(error, JobFailed) else " ".join(filter(None, [error.hint, going_on]))
+        logs = "" if error.run_id else f"`stoperator runs {task_run_id[:8]}` shows its logs."
+        hint = " ".join(filter(None, [error.hint, logs, "--resume goes on from this task."]))
+        hint = str(error.hint) if isinstance(error, JobFailed) else hint
         failure = JobFailed(
             f"job {name} failed at task {task.name}: {error.message}", detail=error.detail, hint=hint
         )

@@ -16,6 +16,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _COMMENT_MARK = re.compile(r"/\*|\*/")
+_OPERAND_END = re.compile(r"""[\w'")\]]""")
 _QUERIES = ("select", "with", "values", "table", "(")
 _CHANGES = ("insert", "update", "delete", "merge")
 _OPENING = (["begin"], ["begin", "work"], ["begin", "transaction"], ["start", "transaction"])
@@ -51,11 +52,12 @@ class Statement:
         return first in ("begin", "commit", "end", "abort") or (first == "rollback" and "to" not in rest)
 
     def markers(self, declared: Collection[str]) -> dict[int, str]:
-        """The parameters, by their token. Between square brackets, an undeclared one is the end of a slice."""
+        """The parameters, by their token. Neither the end of a slice nor what follows a JSON key is one."""
         found, depth = {}, 0
-        for index, token in enumerate(self.tokens):
+        for index, (before, token) in enumerate(pairwise((" ", *self.tokens))):
             depth += (token == "[") - (token == "]")
-            if token[0] == ":" and token[1:].isidentifier() and (not depth or token[1:] in declared):
+            is_marker = token[0] == ":" and token[1:].isidentifier() and not _OPERAND_END.match(before[-1])
+            if is_marker and (not depth or token[1:] in declared):
                 found[index] = token[1:]
         return found
 

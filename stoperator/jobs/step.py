@@ -80,7 +80,8 @@ class Step:
 
     @property
     def tags(self) -> list[str]:
-        return list(dict.fromkeys([*self.job.tags, *self.task.get("tags", ())]))
+        own = [] if self.sample is None else ["preview"]
+        return list(dict.fromkeys([*self.job.tags, *self.task.get("tags", ()), *own]))
 
     @property
     def is_appending(self) -> bool:

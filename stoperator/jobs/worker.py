@@ -60,7 +60,7 @@ class Worker:
 
     def _run(self, control: Connection, run_id: str) -> None:
         query = "SELECT project || '.' || job, error FROM sto.job_runs WHERE run_id = %s"
-        [(name, failure)] = control.execute(query, [run_id])
+        name, failure = control.execute(query, [run_id]).fetchone() or (run_id, "its job has been dropped")
         if not failure:
             self._say(f"{name} started, as run {run_id}")
             try:

@@ -42,12 +42,18 @@ HEAD = 'name = "j"\n\n[[task]]\nname = "first"\nsql = """\nSELECT 1 AS intoo -- 
         ('name = "b"\nsql = "DELETE FROM t"\ninto = "u"', 11, "no query", ""),
         ('name = "b"\nscript = "scroe.py"', 11, "cannot read", "Did you mean score.py?"),
         ('name = "b"\nscript = "score.py"\nargs = "--cutoff 10"', 12, "a string for each argument", ""),
+        (
+            'name = "b"\ninto = "t"\noperator = "python3 py/fit.py"',
+            12,
+            "names py/fit.py",
+            'files = ["py/fit.py"]',
+        ),
         ('name = "b"\nload = "file:///etc/passwd"', 11, "cannot fetch file:", "http"),
         ('name = "b"\nload = "http://ann:hush@localhost/x.csv"', 11, "holds a password", "secrets"),
     ],
 )
 def test_a_mistake_is_located_and_has_a_remedy(write, second, line, message, hint):
-    write("score.py", "pass")
+    write("score.py", "pass"), write("py/fit.py", "pass")
     with pytest.raises(InvalidJob) as raised:
         read_job(write("job.toml", HEAD + second))
     assert f"job.toml, line {line}: " in raised.value.message
@@ -138,8 +144,8 @@ def test_statements_end_only_at_their_own_semicolons(statement):
 
 
 def test_only_a_bare_colon_marks_a_parameter():
-    [statement] = split("SELECT :a::text, ':a', \":a\", $$:a$$, x[1:n], x[1: :a], f(b := :a) -- :a")
+    [statement] = split("SELECT :a::text, ':a', \":a\", $$:a$$, x[1:a], x[1: :a], f(b := :a) -- :a")
     assert statement.bound({"a": 1}) == (
-        "SELECT  $1::text, ':a', \":a\", $$:a$$, x[1:n], x[1:  $2], f(b :=  $3)",
+        "SELECT  $1::text, ':a', \":a\", $$:a$$, x[1:a], x[1:  $2], f(b :=  $3)",
         [1, 1, 1],
     )

@@ -96,3 +96,19 @@ def test_a_runner_that_lost_its_lock_cannot_commit_once_another_has_started(
         db.execute("SELECT pg_advisory_unlock(1)")
         assert runner.wait() == 1
     assert rows("TABLE log") == []
+
+
+def test_a_run_that_ends_while_it_is_read_is_not_taken_for_dead(held_runner, db, database_url):
+    runner = held_runner("ending")
+    with psycopg.connect(database_url) as reader:
+        reader.execute("DECLARE earlier CURSOR FOR SELECT state FROM sto.job_runs")
+        db.execute("SELECT pg_advisory_unlock(1)")
+        assert runner.wait() == 0
+        wait_until(
+            lambda: (
+                not db.execute(
+                    "SELECT FROM pg_stat_activity JOIN sto._job_runs ON pid = backend_pid"
+                ).rowcount
+            )
+        )
+        assert reader.execute("FETCH earlier").fetchall() == [("running",)]

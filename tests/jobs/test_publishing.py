@@ -124,3 +124,12 @@ def test_a_bare_name_is_in_the_project(context, db, rows, into, table):
     job = Job("j", project="sales").add_task("t", sql='SELECT 1 AS "n%"', into=into)
     job.execute(), job.execute()
     assert rows(f"TABLE {table} UNION ALL TABLE public.totals") == [(1,), (0,)]
+
+
+def test_columns_that_fill_themselves_stay(store, db, rows):
+    db.execute("""CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, n int, origin text DEFAULT 'job',
+        twice int GENERATED ALWAYS AS (n * 2) STORED)""")
+    store("SELECT 3 AS n")
+    assert rows("TABLE t") == [(1, 3, "job", 6)]
+    store("SELECT 4 AS n, true AS more")
+    assert rows("TABLE t") == [(2, 4, "job", 8, True)]

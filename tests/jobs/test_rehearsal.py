@@ -18,7 +18,9 @@ def test_check_follows_columns_from_task_to_task_and_runs_nothing(db, rows, writ
     job.add_task(
         "c", sql="CREATE TABLE IF NOT EXISTS made (n int); INSERT INTO made SELECT nextval('calls') FROM b"
     )
-    job.add_task("d", load="in.csv", into="loaded").add_task("e", sql="SELECT n FROM loaded, b", into="e")
+    job.add_task("d", load="in.csv", into="loaded").add_task(
+        "e", sql="SELECT loaded.n + 1 AS n FROM loaded, made", into="e"
+    )
     job.add_task("f", sql="SELECT more FROM b").check()
 
     job.add_task("column", sql="SELECT old FROM a").add_task("table", sql="TABLE absent", into="x")
@@ -30,9 +32,10 @@ def test_check_follows_columns_from_task_to_task_and_runs_nothing(db, rows, writ
     )
     job.add_task("append", sql="SELECT 1 AS odd", into="b", mode="append")
     job.add_task("bind", sql="CREATE VIEW v AS SELECT :day")
-    with pytest.raises(InvalidJob, match="9 mistakes") as raised:
+    job.add_task("header", sql="SELECT m FROM loaded")
+    with pytest.raises(InvalidJob, match="10 mistakes") as raised:
         job.check()
-    for name in ("column", "table", "syntax", "key", "file", "job", "schema", "append", "bind"):
+    for name in ("column", "table", "syntax", "key", "file", "job", "schema", "append", "bind", "header"):
         assert f"task {name}: " in raised.value.detail
     assert rows("SELECT is_called FROM calls") == [(False,)]
     assert rows(TABLES) == [("a",), ("calls",)]

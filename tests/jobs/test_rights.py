@@ -111,6 +111,14 @@ def test_a_machine_grants_only_what_was_asked_on_it(context, db, rows, write, tm
         with pytest.raises(JobFailed, match=lacking):
             run_job("j")
 
+    (tmp_path / "data/up").symlink_to(private.parent)
+    db.execute(
+        "UPDATE sto._tasks SET definition = json_build_object('name', 't', 'load', %s::text)",
+        [f"{tmp_path}/data/up/../private/key.csv"],
+    )
+    with pytest.raises(JobFailed, match="No such file"):
+        run_job("j")
+
     Job("j").add_task("t", load="data", into="t").create(replace=True)
     monkeypatch.setenv("STOPERATOR_HOME", str(tmp_path / "another machine"))
     with pytest.raises(JobFailed, match="more than this machine has granted"):

@@ -112,3 +112,18 @@ def test_a_stored_authorization_says_what_a_script_task_asks_for(db, write, tmp_
     write("in/word", "granted")
     db.execute("SELECT sto.create_authorization('files', read_folders => %s)", [[str(tmp_path / "in")]])
     assert said(shell(Job("j"), "t", "cat $STO_READ_FOLDERS/word", auth="files").execute()) == ["granted"]
+
+
+def test_folders_that_another_machine_has_overtaken_are_not_resumed(db, tmp_path, monkeypatch):
+    db.execute("CREATE TABLE a (); CREATE TABLE b ()")
+    shell(Job("j").add_task("a", sql="TABLE a"), "script", "touch /tmp/made").add_task(
+        "b", sql="TABLE b"
+    ).create()
+    for machine, change, resume in [("one", "DROP TABLE a, b", False), ("two", "CREATE TABLE a ()", True)]:
+        db.execute(change)
+        monkeypatch.setenv("STOPERATOR_HOME", str(tmp_path / machine))
+        with pytest.raises(JobFailed):
+            run_job("j", resume=resume)
+    monkeypatch.setenv("STOPERATOR_HOME", str(tmp_path / "one"))
+    with pytest.raises(CannotResume):
+        run_job("j", resume=True)

@@ -44,7 +44,9 @@ def sources_of(step: Step, scratch: Path) -> Iterator[Source]:
         # A query often holds a token.
         files = {_download(step, named, scratch): named.partition("?")[0]}
     else:
-        files = {path: str(path) for path in local_files(Path(named))}
+        # Spelled as it was checked, since link/.. is not where it seems to be.
+        [checked] = Reach.of(read_folders=[named]).read_folders
+        files = {path: str(path) for path in local_files(Path(checked))}
         step.reach.require(Reach.of(read_folders=files))
     for path, name in files.items():
         source = Source(path, name, Path(path.name.lower().removesuffix(".gz")).stem, {})
