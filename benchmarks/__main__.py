@@ -9,7 +9,7 @@ Exits 1 if a target is missed. docs/performance.md explains the figures.
 import argparse
 import os
 
-from benchmarks import functions, lines, shapes, transfer
+from benchmarks import functions, lines, script_task, shapes, transfer
 from benchmarks.bench import Bench
 from stoperator.admin.embedded import database_url
 
@@ -20,6 +20,7 @@ BENCHMARKS = {
     "fits": functions.fits,
     "small-groups": functions.small_groups,
     "transfer": transfer.transfer,
+    "script-task": script_task.script_task,
     "options": shapes.options,
     "inputs": shapes.inputs,
     "growth": shapes.growth,

@@ -102,7 +102,7 @@ def growth(bench: Bench) -> None:
     print("\nGrowth, through cat. Memory is that of the engine's two processes, summed")
     for title, call in calls.items():
         bench.db.execute("DROP TABLE result")
-        seconds, peak = _with_peak_memory(call, _engine(bench))
+        seconds, peak = with_peak_memory(call, _engine(bench))
         bench.misses += peak > 300e6
         print(
             f"  {title:<44}{seconds:9.3f} s   {peak / 1e6:.0f} MB at the peak (target: under 300)", flush=True
@@ -120,7 +120,7 @@ def _engine(bench: Bench) -> list[psutil.Process]:
     ]
 
 
-def _with_peak_memory(call: Callable[[], object], engine: list[psutil.Process]) -> tuple[float, int]:
+def with_peak_memory(call: Callable[[], object], engine: list[psutil.Process]) -> tuple[float, int]:
     if not engine:
         raise SystemExit("The engine's memory can be measured only on the database's own host.")
     samples, is_over = [], threading.Event()
