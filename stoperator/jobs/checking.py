@@ -23,6 +23,7 @@ from stoperator.jobs.parameters import TYPES, given_texts, named_by
 from stoperator.jobs.publishing import staged
 from stoperator.jobs.rehearsal import Rehearsal, rehearsal
 from stoperator.jobs.scripts.arguments import check_arguments
+from stoperator.jobs.scripts.outputs import copied_input, declared_columns
 from stoperator.jobs.scripts.running import check_script
 from stoperator.jobs.scripts.task import TableColumn, WrittenTable
 from stoperator.jobs.statements import Statement, split
@@ -190,15 +191,14 @@ class _Checker:
         return self._has_declared_columns(step, described)
 
     def _has_declared_columns(self, step: Step, described: Mapping[str, str]) -> bool:
-        returns, copied = step.task.get("returns"), step.task.get("columns_from")
-        if (copied and copied not in described) or not (returns or copied):
+        task = script.script_task(step, step.task.get("inputs", {}))
+        copied = copied_input(task)
+        if copied and copied not in described and (task.columns_from or "*" in (task.returns or "")):
             return False
-        [(output,)] = self._connection.execute(
-            """SELECT sto._output(path, %s, CASE WHEN source IS NOT NULL THEN sto._source(path, source)->'columns' END)
-            FROM current_setting('search_path') AS path, CAST(%s AS text) AS source""",
-            [returns, described.get(copied)],
-        )
-        columns = [TableColumn(column["name"], column["type"]) for column in output]
+        inputs = {name: described.get(name, "SELECT 1") for name in task.inputs}
+        if (declared := declared_columns(self._connection, replace(task, inputs=inputs))) is None:
+            return False
+        columns = [TableColumn(column.name, column.type) for column in declared]
         self._stand_in(step, WrittenTable(step.target(), columns, columns, lambda _: 0), "")
         return True
 

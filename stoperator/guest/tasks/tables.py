@@ -3,11 +3,12 @@
 A table is named by {input}, which is null for the only input or for the output, or by {project, table}.
 
     {call: "project", project}              ->  {project}
-    {call: "describe", NAME}                ->  {columns: [{name, type, base}]}
+    {call: "describe", input}               ->  {input, columns: [{name, type, base}]}
     {call: "read", NAME, only, long_floats} ->  {columns}, then {rows} with COPY text, ..., then {done}
     {call: "write", NAME, columns}          ->  {bases}: what each column is stored as, or null to leave it out
       then {rows} with CSV, ..., {done}     ->  {done}; with {done: false} the write is given up
 
+With {done, is_binary} the rows were in COPY's binary format instead.
 In place of any reply the runner may send {error: {message, hint}}, which ends the call.
 """
 
@@ -16,7 +17,7 @@ from __future__ import annotations
 import fcntl
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
@@ -27,7 +28,7 @@ import pyarrow as pa
 from .. import csv_copy, typed
 from ..channel import Refusal, frame, read_frame
 from ..from_pandas import from_pandas
-from . import keeping
+from . import binary, keeping
 
 _SLICE_BYTES = 1 << 20
 _MOST_THREADS = 4
@@ -114,25 +115,30 @@ def write(name: Name, data: Any) -> None:
     with _call("write", **name, columns=columns) as call:
         bases = call.receive()[0]["bases"]
         kept = table.select([place for place, base in enumerate(bases) if base])
+        bases = list(filter(None, bases))
+        stored = binary.stored(kept, bases)
+        rows, encode = (kept, csv_copy.encode) if stored is None else (stored, binary.encode)
         is_whole = False
         try:
-            for count, text in _encoded(kept, list(filter(None, bases))) if any(bases) else ():
+            for count, text in _encoded(rows, bases, encode) if bases else ():
                 call.send({"rows": count}, text)
             is_whole = True
         except pa.ArrowException as error:
             raise TableError(f"the table cannot be written: {error}\nConvert it to plain types.") from None
         finally:
-            call.send({"done": is_whole})
+            call.send({"done": is_whole, "is_binary": stored is not None})
             call.receive()
 
 
-def _encoded(table: pa.Table, bases: list[str]) -> Iterator[tuple[int, memoryview]]:
+def _encoded(
+    table: pa.Table, bases: list[str], encode: Callable[..., memoryview]
+) -> Iterator[tuple[int, memoryview]]:
     """On several cores, and only a few slices ahead."""
     waiting: deque[tuple[int, Future[memoryview]]] = deque()
     threads = min(pa.cpu_count(), _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         for rows in csv_copy.slices(table.to_batches(), _SLICE_BYTES):
-            waiting.append((len(rows), pool.submit(csv_copy.encode, rows, bases)))
+            waiting.append((len(rows), pool.submit(encode, rows, bases)))
             if len(waiting) > threads:
                 count, text = waiting.popleft()
                 yield count, text.result()

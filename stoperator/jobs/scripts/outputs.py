@@ -137,6 +137,19 @@ class Checked(Rowset):
         return "FORMAT text" if self.wire.quotechar else "NULL ''"
 
 
+class Binary(Rowset):
+    """In COPY's binary format, without its header and its trailer."""
+
+    def blocks(self) -> Iterator[bytes]:
+        yield b"PGCOPY\n\xff\r\n\0" + bytes(8)
+        yield from super().blocks()
+        yield b"\xff\xff"
+
+    @property
+    def copy_options(self) -> str:
+        return "FORMAT binary"
+
+
 def written_table(
     connection: Connection,
     name: TableName,

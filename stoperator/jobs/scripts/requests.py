@@ -222,7 +222,7 @@ class Desk:
         self._channel.send({"bases": [place and place.base for place in places]})
         if rows := self._receive_rows():
             filled = [place for place in places if place]
-            if any(map(outputs.needs_checking, inferred, places)):
+            if not isinstance(rows, outputs.Binary) and any(map(outputs.needs_checking, inferred, places)):
                 rows = rows.checked(filled, self._run.plan)
             self.written[table] = outputs.written_table(
                 self._connection, table, inferred, declared, (place.name for place in filled), rows
@@ -266,7 +266,8 @@ class Desk:
         except Ended:
             self._run.wait()
             raise misuse("only part of a table") from None
-        rows = outputs.Rowset(self._spool, Span(start, self._spool.size - start), outputs.CSV, count)
+        kind = outputs.Binary if header.get("is_binary") else outputs.Rowset
+        rows = kind(self._spool, Span(start, self._spool.size - start), outputs.CSV, count)
         return rows if header["done"] is True else None
 
 

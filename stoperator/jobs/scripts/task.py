@@ -94,8 +94,8 @@ class WrittenTable:
     columns: list[TableColumn]
     # What the script produced.
     inferred: list[TableColumn]
-    # Copies the rows into an existing table, by column name, and counts them. It runs on the runner's connection,
-    # in whatever transaction is open, any number of times until the `run_script` block ends.
+    # Copies the rows into a table that has `columns`, with those very types, and counts them. It runs on the runner's
+    # connection, in whatever transaction is open, any number of times until the `run_script` block ends.
     fill: Callable[[sql.Composable], int]
 
 
