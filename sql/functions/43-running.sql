@@ -41,7 +41,7 @@ BEGIN
     IF reply IS NULL THEN
         PERFORM sto._refuse_lost_run(run, NULL);
     END IF;
-    PERFORM set_config('sto.last_run', run::text, false), set_config('sto.last_skipped', reply->>'skipped', false);
+    PERFORM set_config('sto.last_run', run::text, false);
     IF warning <> 'null' THEN
         RAISE WARNING USING ERRCODE = warning->>'sqlstate', MESSAGE = warning->>'message',
             DETAIL = warning->>'detail', HINT = warning->>'hint';

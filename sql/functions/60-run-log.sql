@@ -47,7 +47,11 @@ DECLARE
 BEGIN
     IF logged_under IS NULL THEN
         RETURN QUERY
-        SELECT CASE WHEN of_instances THEN instance.record ELSE stored.record END
+        SELECT CASE WHEN of_instances THEN instance.record
+            -- A live client writes several times a second.
+            WHEN stored.record->>'state' = 'running' AND updated_at < now() - interval '5 minutes'
+            THEN stored.record || jsonb_build_object('state', 'cancelled', 'ended_at', updated_at, 'error', 'the client stopped reporting')
+            ELSE stored.record END
         FROM sto._run_records AS stored
         LEFT JOIN sto._instance_records AS instance ON of_instances AND instance.run_id = run
         WHERE stored.run_id = run AND sto._sees_role(caller, role) AND (instance.record IS NOT NULL OR NOT of_instances);

@@ -21,6 +21,13 @@ _OURS = f"""
     UNION SELECT tableoid, oid FROM pg_event_trigger WHERE starts_with(evtname, 'sto_')
     UNION {_OPERATORS}"""
 
+_STORED = """
+    SELECT format('file %s in %s', identifier, schema) FROM sto.files
+    UNION ALL SELECT 'environment ' || name FROM sto._environments
+    UNION ALL SELECT 'authorization ' || name FROM sto._authorizations
+    UNION ALL SELECT format('job %s in %s', name, project) FROM sto._jobs
+    ORDER BY 1"""
+
 
 @dataclass(frozen=True)
 class Removal:
@@ -46,10 +53,7 @@ def uninstall(url: str, *, force: bool = False) -> Removal:
 
 
 def _refuse_to_lose_work(connection: Connection) -> None:
-    files = connection.execute("SELECT format('file %s in %s', identifier, schema) FROM sto.files ORDER BY 1")
-    environments = connection.execute("SELECT 'environment ' || name FROM sto.environments ORDER BY 1")
-    jobs = connection.execute("SELECT format('job %s in %s', name, project) FROM sto._jobs ORDER BY 1")
-    stored = [name for (name,) in [*files, *environments, *jobs]]
+    stored = [name for (name,) in connection.execute(_STORED)]
     if losses := [*schema.dependents(connection, _OURS), *stored]:
         raise SetupError(
             "uninstalling would also drop:",

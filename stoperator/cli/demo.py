@@ -39,7 +39,6 @@ ROLLBACK;
 
 def demo(url: Url = None) -> None:
     """Run a word count and a model per group inside PostgreSQL, showing the SQL. It leaves nothing behind."""
-    from stoperator.admin.embedded import database_url
     from stoperator.cli.output import print_rows
     from stoperator.cli.session import session
 
@@ -49,7 +48,7 @@ def demo(url: Url = None) -> None:
         (WORD_COUNT.format(**scripts), "SELECT * FROM words ORDER BY word"),
         (MODELS.format(**scripts), "SELECT * FROM models ORDER BY store"),
     ]
-    with session(database_url(url)) as connection:
+    with session(url) as connection:
         for statements, query in steps:
             print(statements, flush=True)
             connection.execute(statements)

@@ -61,32 +61,29 @@ def create(
 @env.command("list")
 def list_environments(format: FormatOption = Format.table, url: Url = None) -> None:
     """List the environments."""
-    from stoperator.admin.embedded import database_url
     from stoperator.cli.output import print_rows
     from stoperator.cli.session import session
 
-    with session(database_url(url)) as connection:
+    with session(url) as connection:
         print_rows(connection, LISTING, format)
 
 
 @env.command(no_args_is_help=True)
 def packages(name: Name, format: FormatOption = Format.table, url: Url = None) -> None:
     """List the packages that an environment pins."""
-    from stoperator.admin.embedded import database_url
     from stoperator.cli.output import print_rows
     from stoperator.cli.session import session
     from stoperator.client.environments import packages_query
 
-    with session(database_url(url)) as connection:
+    with session(url) as connection:
         print_rows(connection, f"({packages_query(connection, name)})", format)
 
 
 @env.command(no_args_is_help=True)
 def remove(name: Name, url: Url = None) -> None:
     """Remove an environment. Runs under way keep their build."""
-    from stoperator.admin.embedded import database_url
     from stoperator.cli.session import session
 
-    with session(database_url(url)) as connection:
+    with session(url) as connection:
         connection.execute("SELECT sto.remove_environment(%s)", [name])
     print(harmless(f"Removed {name}."))

@@ -47,11 +47,10 @@ def _alone(context: typer.Context, format: FormatOption = Format.table, url: Url
 @files.command("list")
 def list_files(context: typer.Context, format: FormatOption = Format.table, url: Url = None) -> None:
     """List the files of every schema that you may use."""
-    from stoperator.admin.embedded import database_url
     from stoperator.cli.output import print_rows
     from stoperator.cli.session import session
 
-    with session(database_url(url or context.obj)) as connection:
+    with session(url or context.obj) as connection:
         print_rows(connection, LISTING, format)
 
 
@@ -119,8 +118,7 @@ def _store(
 
 
 def _fetch(url: str | None, query: str, parameters: Sequence[object]) -> list[Any]:
-    from stoperator.admin.embedded import database_url
     from stoperator.cli.session import session
 
-    with session(database_url(url)) as connection:
+    with session(url) as connection:
         return connection.execute(query, parameters, binary=True).fetchall()

@@ -1,7 +1,6 @@
 """`stoperator run`: one call of the operator."""
 
 import os
-import warnings
 from dataclasses import replace
 from typing import Annotated
 
@@ -50,7 +49,6 @@ def run(
         raise InvalidOption(f"the environment variable {unset[0]} is not set", hint="Export it first.")
     secrets = {name: os.environ[name] for name in secret or []}
     call = replace(options.call(), access=granted(network, read_folder or [], write_folder or [], secrets))
-    warnings.showwarning = warn  # type: ignore[assignment]
     address = database_url(url)
     runner = placement_named(placement, lambda: psycopg.connect(address, autocommit=True))
     with session(address) as connection:

@@ -45,14 +45,13 @@ def runs(
     """List your runs and your jobs' task runs, or show one: its logs, its slowest partitions and the load on each AMP."""
     from psycopg import sql
 
-    from stoperator.admin.embedded import database_url
     from stoperator.cli.job_logs import print_job_run
     from stoperator.cli.output import print_rows
     from stoperator.cli.run_report import print_report
     from stoperator.cli.session import session
     from stoperator.client.replaying import find_run
 
-    with session(database_url(url)) as connection:
+    with session(url) as connection:
         if run is not None:
             if script_run := print_job_run(connection, run):
                 print_report(connection, find_run(connection, script_run))
@@ -83,7 +82,6 @@ def replay(
     """Run one instance of a run again on this machine, on the source's rows as they are now."""
     import sys
 
-    from stoperator.admin.embedded import database_url
     from stoperator.cli.output import print_rows
     from stoperator.cli.session import session, warn
     from stoperator.client import replaying
@@ -91,7 +89,7 @@ def replay(
     from stoperator.placement.client import ClientPlacement
 
     files = shipped(file or [], binary_file or [])
-    with session(database_url(url)) as connection:
+    with session(url) as connection:
         record = replaying.find_run(connection, run)
         instance = replaying.find_instance(connection, record, key)
         call = replaying.call_of(record, instance, files, keep)

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import signal
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import psycopg
 
 from stoperator.admin.connection import Connection, connected
+from stoperator.admin.embedded import database_url
 from stoperator.errors import InvalidOption
 from stoperator.harmless import harmless
 
 
 @contextmanager
-def session(url: str) -> Iterator[Connection]:
+def session(url: str | None) -> Iterator[Connection]:
     # PostgreSQL would not notice that we had died, and the scripts would run on.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with connected(url) as connection:
+    warnings.showwarning = warn  # type: ignore[assignment]
+    with connected(database_url(url)) as connection:
         connection.execute("RESET ALL")
         connection.add_notice_handler(_show)
         try:

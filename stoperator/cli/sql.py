@@ -73,7 +73,7 @@ def sql(
     if check or translate:
         with ExitStack() as stack:
             try:
-                connection = stack.enter_context(session(database_url(url)))
+                connection = stack.enter_context(session(url))
             except SetupError as error:
                 connection = None
                 warn(f"{error.message}, so only the tables that the files make are known")

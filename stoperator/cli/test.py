@@ -1,7 +1,6 @@
 """`stoperator test`: try a script out, and change nothing."""
 
 import sys
-import warnings
 from typing import Annotated
 
 import typer
@@ -26,17 +25,15 @@ def test(
     url: Url = None,
 ) -> None:
     """Try a script on a file or a sample, in the sandbox. Without --returns, propose the columns."""
-    from stoperator.admin.embedded import database_url
     from stoperator.cli.output import print_rows
-    from stoperator.cli.session import session, warn
+    from stoperator.cli.session import session
     from stoperator.client.trial import ROW_LIMIT, Trial, image_for
     from stoperator.errors import InvalidOption
 
     call, image = options.call(), image_for(exec_mode)
     if row_limit is not None and (row_limit < 1 or options.source is None):
         raise InvalidOption("--row-limit takes 1 or more, and needs --source", hint="A file is read whole.")
-    warnings.showwarning = warn  # type: ignore[assignment]
-    with session(database_url(url)) as connection:
+    with session(url) as connection:
         options.upload_input(connection)
         trial = Trial(connection, image, lambda line: print(harmless(line), file=sys.stderr))
         with trial.run(call, None if options.input else row_limit or ROW_LIMIT, show_stdin) as table:

@@ -99,7 +99,8 @@ def _widest(name: str, types: set[str]) -> str:
     if len(types) <= 1:
         return types.pop() if types else "text"
     if types <= set(_NUMBERS):
-        return max(types, key=_NUMBERS.index)
+        # A real would round the integers beside it.
+        return max(types | {"double precision"} if "real" in types else types, key=_NUMBERS.index)
     if "text" in types:
         return "text"
     raise InvalidReturns(

@@ -74,8 +74,7 @@ class Progress:
 class Outcome:
     run_id: str
     rows: int
-    skipped_instances: int
-    # The engine's, if it skipped any.
+    # The engine's, if it skipped failed instances.
     warning: PartitionsSkipped | None
     # The end of it. Only a placement that runs the engine in this process has it at hand.
     stderr: str = ""

@@ -65,9 +65,7 @@ class ClientPlacement:
             except BaseException as error:
                 raise _ended(cursor, planned, run, error) from None
         record = run.recorder.record
-        return Outcome(
-            run.plan.run_id, rows, record["instances_failed"], run.warning, record.get("stderr", "")
-        )
+        return Outcome(run.plan.run_id, rows, run.warning, record.get("stderr", ""))
 
     def _site(self, stack: ExitStack) -> Site:
         """`stack` is closed after the run."""

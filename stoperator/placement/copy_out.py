@@ -58,7 +58,8 @@ def _receive(connection: Connection, block_bytes: int) -> Iterator[Rows]:
         if len(block) >= block_bytes or (block and not socket.poll(PATIENCE_MILLISECONDS)):
             yield block, sizes
             block, sizes = bytearray(), []
-        socket.poll()
+        # TLS may hold bytes that it has read already, of which the socket tells nothing.
+        socket.poll(PATIENCE_MILLISECONDS)
         pgconn.consume_input()
     for result in list(iter(pgconn.get_result, None)):
         if result.status != pq.ExecStatus.COMMAND_OK:

@@ -100,7 +100,6 @@ CONSTANTS = {
     "DATABASE": Value("CAST(CURRENT_SCHEMA AS text)", TEXT),
     "SESSION": Value("PG_BACKEND_PID()", INTEGER),
 }
-RANKINGS = ("ROW_NUMBER", "RANK", "DENSE_RANK", "PERCENT_RANK", "CUME_DIST")
 
 
 def called(name: str, arguments: Sequence[Value]) -> Value:

@@ -182,6 +182,7 @@ def test_uninstall_names_what_would_be_lost_until_forced(cli, database_url):
         database_url,
         "SELECT sto.install_file('model', 'model.sh', 'cat')",
         "SELECT sto.create_operator('same', 'cat', returns => 'n int')",
+        "SELECT sto.create_authorization('keys')",
         f"CREATE VIEW direct AS {ONE_ROW}",
         "CREATE MATERIALIZED VIEW by_operator AS SELECT * FROM same('SELECT 1')",
         "CREATE TABLE history (n int, run sto.runs)",
@@ -192,6 +193,7 @@ def test_uninstall_names_what_would_be_lost_until_forced(cli, database_url):
         "  column run of table public.history",
         "  materialized view public.by_operator",
         "  view public.direct",
+        "  authorization keys",
         "  file model in public",
     ]
     cli("uninstall", "--force", check=True)

@@ -82,7 +82,6 @@ def test_skip_keeps_the_good_partitions_and_nothing_of_the_bad(operator):
         (0, 100000),
         (4, 100000),
     ]
-    assert outcome.skipped_instances == 3
     assert outcome.warning.message.startswith("3 of ") and outcome.run_id in outcome.warning.hint
     assert logged(operator, "runs", outcome.run_id)[0]["state"] == "partial"
     failed = (

@@ -117,3 +117,12 @@ def test_another_session_can_cancel_a_quiet_script(db, database_url):
         )
         wait_until(lambda: db.execute(cancel, [backend]) and call.done())
         assert isinstance(call.exception(), errors.Cancelled)
+
+
+def test_the_run_of_a_client_that_died_does_not_stay_running(db):
+    db.execute(
+        """SELECT sto._write_records(sto._ticket(), gen_random_uuid(), '{"state": "running"}', '[]')"""
+    )
+    assert db.execute("SELECT state FROM sto.runs").fetchall() == [("running",)]
+    db.execute("UPDATE sto._run_records SET updated_at = now() - interval '1 hour'")
+    assert db.execute("SELECT state, ended_at < now() FROM sto.runs").fetchall() == [("cancelled", True)]

@@ -274,3 +274,13 @@ def test_no_rows_call_nothing(context):
         rows(DataFrame.from_query("SELECT 1 AS k WHERE false").groupby("k").apply(lambda group: 1 / 0, "*"))
         == []
     )
+
+
+def test_an_inferred_column_of_reals_and_integers_holds_both(context):
+    data = DataFrame.from_query("VALUES (1), (2)")
+    result = data.groupby("column1").apply(
+        lambda group: (
+            pd.DataFrame({"x": [0.5]}, dtype="float32") if group.column1[0] == 1 else {"x": 2**24 + 1}
+        )
+    )
+    assert rows(result) == [(0.5,), (2**24 + 1,)]

@@ -12,6 +12,7 @@ _SETTINGS = {
     "UV_NO_PROGRESS": "1",
     # It would leave each package's URL, and any token in that, where scripts can read it.
     "UV_NO_INSTALLER_METADATA": "1",
+    "UV_NO_SYSTEM_CONFIG": "1",
     "LANG": "C.UTF-8",
 }
 _PLATFORMS = "sys_platform != 'win32'"
@@ -57,7 +58,9 @@ def locked(environment: Environment, printed: str) -> Environment:
 def installing(uv: str, python: str) -> str:
     """Builds $VIRTUAL_ENV. Scripts cannot write there, so the bytecode is compiled now."""
     return (
-        f'{_prologue()} export TMPDIR="${{VIRTUAL_ENV%/*}}/temporary"; mkdir -p "$TMPDIR"; cat >requirements.txt; '
+        # Unconfined, uv would obey a uv.toml in any folder above, such as /tmp.
+        f"{_prologue()} export UV_NO_CONFIG=1; "
+        'export TMPDIR="${VIRTUAL_ENV%/*}/temporary"; mkdir -p "$TMPDIR"; cat >requirements.txt; '
         f'{uv} venv --quiet --no-project --relocatable --python {shlex.quote(python)} "$VIRTUAL_ENV"; '
         f"{uv} pip sync requirements.txt --allow-empty-requirements --compile-bytecode"
     )

@@ -32,7 +32,7 @@ class ServerPlacement:
                 hint="On the server, name an authorization with auth. Or use client placement.",
             )
         statement = sql.SQL(
-            "SELECT loaded, current_setting('sto.last_run'), current_setting('sto.last_skipped')::bigint"
+            "SELECT loaded, current_setting('sto.last_run')"
             " FROM sto.script_into({}, {}, files => sto._shipped($1::text[], $2::bytea[])) AS loaded"
         ).format(target, call.arguments())
         with (
@@ -41,8 +41,8 @@ class ServerPlacement:
             _warnings_of_skips(connection) as warnings,
             psycopg.RawCursor(connection) as cursor,
         ):
-            [(rows, run_id, skipped)] = cursor.execute(statement, call.file_parameters(), prepare=False)
-        return Outcome(run_id, rows, skipped, warnings[-1] if warnings else None)
+            [(rows, run_id)] = cursor.execute(statement, call.file_parameters(), prepare=False)
+        return Outcome(run_id, rows, warnings[-1] if warnings else None)
 
     @contextmanager
     def _reporting(

@@ -180,9 +180,7 @@ class Session:
             "failure": _fields(failure),
             "warning": _fields(self.run.warning),
         }
-        state.write_json(
-            self._folder / "reply", reply | {"skipped": self.run.recorder.record["instances_failed"]}
-        )
+        state.write_json(self._folder / "reply", reply)
 
     def watch(self) -> None:
         """Returns when the run is over and gone: the caller has removed its folder, or cannot any more."""
