@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,40 +10,60 @@ from pathlib import Path
 from distributed import Client
 from support import unique, wait_until
 
-LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 WORKERS, THREADS = 3, 2
+_NO_DASHBOARD = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 # An idle cluster should leave the cores to the other tests.
-QUIET = {
+_QUIET = {
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
 }
 
 
 class Cluster:
-    def __init__(self, folder, **scheduler_variables):
+    def __init__(self, folder, **how):
         self.folder = folder
-        self._processes = {}
+        self._workers = {}
         self._file = folder / "scheduler.json"
-        options = ["--port", "0", "--scheduler-file", self._file]
-        self.scheduler = self._start("scheduler", "scheduler", options, variables=scheduler_variables)
+        self.scheduler = self._start("scheduler", ["scheduler", "--host", "127.0.0.1", "--port", "0"], **how)
         self.client = None
 
-    def _start(self, name, command, options, python=(), variables=None):
-        words = [sys.executable, *python, "-m", "dask", command, *LOOPBACK, *map(str, options)]
-        variables = os.environ | QUIET | {"STOPERATOR_HOME": str(self.folder / name)} | (variables or {})
+    def _start(self, name, arguments, python=(), variables=None):
+        words = [
+            sys.executable,
+            *python,
+            "-m",
+            "dask",
+            *arguments,
+            "--scheduler-file",
+            self._file,
+            *_NO_DASHBOARD,
+        ]
+        # Builds must use the tests' own package index. With a home of its own, a worker builds for itself.
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "UV_"))
+        }
+        variables = inherited | _QUIET | {"STOPERATOR_HOME": str(self.folder / name)} | (variables or {})
         with (self.folder / f"{name}.log").open("w") as log:
-            self._processes[name] = subprocess.Popen(
-                words, stdout=log, stderr=log, env=variables, cwd=self.folder
+            return subprocess.Popen(
+                list(map(str, words)), stdout=log, stderr=log, env=variables, cwd=self.folder
             )
-        return self._processes[name]
 
-    def start_worker(self, threads=THREADS, **how):
+    def start_worker(self, contact=None, **how):
+        """`contact` is an address that it gives out instead of its own."""
         name = unique("worker")
-        options = ["--scheduler-file", self._file, "--no-nanny", "--name", name, "--nthreads", threads]
-        self._start(
-            name, "worker", [*options, "--memory-limit", "4GiB", "--local-directory", self.folder], **how
+        place = ["--host", "127.0.0.1"]
+        if contact:
+            with socket.create_server(("127.0.0.1", 0)) as free:
+                place = [
+                    "--listen-address",
+                    f"tcp://127.0.0.1:{free.getsockname()[1]}",
+                    "--contact-address",
+                    contact,
+                ]
+        size = ["--nthreads", THREADS, "--memory-limit", "4GiB", "--local-directory", self.folder]
+        self._workers[name] = self._start(
+            name, ["worker", "--no-nanny", "--name", name, *place, *size], **how
         )
-        return name
 
     def connect(self):
         if self.client is None:
@@ -58,33 +79,47 @@ class Cluster:
         return self.settle()
 
     def _alive(self):
-        return {name for name, process in self._processes.items() if process.poll() is None} - {"scheduler"}
+        return {name for name, process in self._workers.items() if process.poll() is None}
 
     def settle(self):
         self.connect()
         wait_until(lambda: {worker["name"] for worker in self.workers().values()} == self._alive(), 60)
         return self
 
-    def set_worker_ttl(self, seconds):
-        self.client.run_on_scheduler(lambda dask_scheduler: setattr(dask_scheduler, "worker_ttl", seconds))
+    def skip_worker_ttl(self, address):
+        """Moves the scheduler's clock on for this worker alone: a short ttl would drop others on a busy machine."""
+
+        async def age(dask_scheduler):
+            if address in dask_scheduler.workers:
+                dask_scheduler.workers[address].last_seen -= dask_scheduler.worker_ttl
+                await dask_scheduler.check_worker_ttl()
+            return address not in dask_scheduler.workers
+
+        wait_until(lambda: self.client.run_on_scheduler(age))
 
     def workers(self):
         return self.client.scheduler_info(n_workers=-1)["workers"]
 
-    def process(self, address):
-        return self._processes[self.workers()[address]["name"]]
+    def busy_worker(self):
+        return next(address for address, keys in self.client.processing().items() if keys)
 
-    def stations(self):
-        return [Path(worker["local_directory"], "stoperator") for worker in self.workers().values()]
+    def process(self, address):
+        return self._workers[self.workers()[address]["name"]]
 
     def leftovers(self):
         """Tasks, and runs' folders."""
         tasks = self.client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
-        return tasks + [folder for station in self.stations() for folder in station.glob("run-*")]
+        folders = [Path(worker["local_directory"]) for worker in self.workers().values()]
+        return tasks + [run for folder in folders for run in folder.glob("stoperator/run-*")]
+
+    def kill_workers(self):
+        for process in self._workers.values():
+            process.kill()
+            process.wait()
 
     def close(self):
         if self.client:
             self.client.close(timeout=5)
-        for process in self._processes.values():
-            process.kill()
-            process.wait()
+        self.kill_workers()
+        self.scheduler.kill()
+        self.scheduler.wait()

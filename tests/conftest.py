@@ -106,10 +106,7 @@ def cli(database_url):
 def session_cluster(tmp_path_factory):
     from clusters import Cluster
 
-    # The scheduler then looks for silent workers every second.
-    cluster = Cluster(tmp_path_factory.mktemp("dask"), DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL="1s")
-    with closing(cluster):
-        cluster.connect().set_worker_ttl(300)
+    with closing(Cluster(tmp_path_factory.mktemp("dask"))) as cluster:
         yield cluster
 
 

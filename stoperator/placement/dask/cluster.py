@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ class Cluster:
         self.client = client
         # As long as Dask itself waits for a peer.
         self._patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
-        workers = self.workers(self._patience).values()
+        workers = self._workers(self._patience).values()
         if not workers:
             raise self._no_workers("has no workers")
         memory = min((worker["memory_limit"] or machine.memory()) // worker["nthreads"] for worker in workers)
@@ -41,8 +41,7 @@ class Cluster:
         self._bells: set[Bell] = set()
         self._retried = 0
         self._is_unconfined = False
-        self._looked_at = time.monotonic()
-        self._empty_since: float | None = None
+        self._looked_at = self._saw_workers_at = time.monotonic()
 
     def open(self, plan: Plan, folder: Path, cache: Path, note: Note) -> None:
         self._cache, self._note = cache, note
@@ -63,7 +62,7 @@ class Cluster:
     def close(self) -> None:
         """Each AMP has cleared up after itself."""
 
-    def workers(self, seconds: float = _LOOK_SECONDS) -> dict[str, Any]:
+    def _workers(self, seconds: float) -> dict[str, Any]:
         identity = partial(self.client.scheduler.identity, n_workers=-1)
         try:
             workers: dict[str, Any] = self.client.sync(identity, callback_timeout=seconds)["workers"]
@@ -71,18 +70,25 @@ class Cluster:
             raise unreachable(self.client.scheduler.address, error) from None
         return workers
 
-    def check_for_workers(self) -> None:
-        """Dask lets a task wait for ever. A worker that is being restarted is back long before our patience ends."""
+    def check_for_workers(self, waiting_since: float) -> None:
+        """Dask lets a task wait for ever. A worker that is being restarted is back before our patience ends."""
         now = time.monotonic()
         with self._lock:
             if now < self._looked_at + _LOOK_SECONDS:
                 return
             self._looked_at = now
-        # A busy scheduler is no failure, and one that is gone cancels its tasks.
-        with suppress(EngineUnavailable):
-            self._empty_since = None if self.workers() else self._empty_since or now
-        if now - (self._empty_since or now) >= self._patience:
+        try:
+            workers = self._workers(_LOOK_SECONDS)
+        except EngineUnavailable:
+            # A busy scheduler is no failure, and one that is gone cancels its tasks.
+            return
+        if workers:
+            self._saw_workers_at = now
+        elif now >= max(self._saw_workers_at, waiting_since) + self._patience:
             raise self._no_workers(f"has lost all its workers, and none came in {self._patience:g} seconds")
+
+    def has_worker(self, address: str) -> bool:
+        return address in self._workers(self._patience)
 
     def _no_workers(self, problem: str) -> EngineUnavailable:
         address = self.client.scheduler.address
@@ -113,7 +119,7 @@ class Cluster:
             self._note({"instances_retried": self._retried})
 
 
-def unreachable(address: str, error: OSError) -> EngineUnavailable:
+def unreachable(address: str, error: Exception) -> EngineUnavailable:
     return EngineUnavailable(
         f"the Dask scheduler at {address} cannot be reached",
         detail=str(error.__cause__ or error) or None,

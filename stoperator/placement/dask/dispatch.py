@@ -42,7 +42,7 @@ class Dispatch:
             if last:
                 self._finish(last, worker)
                 return
-            if link.refusal and worker in self._cluster.workers():
+            if link.refusal and self._cluster.has_worker(worker):
                 raise EngineUnavailable(
                     f"the Dask worker at {worker} cannot be reached from here",
                     detail=str(link.refusal),
@@ -63,13 +63,14 @@ class Dispatch:
         return len(self._task.workers) > self._attempt
 
     def _await_worker(self) -> str | None:
+        since = time.monotonic()
         while self._is_wanted:
             if self._task.is_over:
                 raise self._task.failure()
             if self._has_moved:
                 self._attempt = len(self._task.workers)
                 return self._task.workers[self._attempt - 1]
-            self._cluster.check_for_workers()
+            self._cluster.check_for_workers(since)
             self._pause()
         return None
 

@@ -1,9 +1,11 @@
 """Client placement, with a Dask cluster as the site of its runs."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
-from distributed import Client
+from distributed import Client, Security, comm
 
 from stoperator.engine.site import Site
 from stoperator.errors import EngineUnavailable, InvalidOption
@@ -22,36 +24,42 @@ class DaskPlacement(ClientPlacement):
         super().__init__(connect)
         self._cluster = cluster
         # So that a wrong address shows now.
-        with self._client():
-            pass
+        _check(cluster)
 
     def _site(self, stack: ExitStack) -> Site:
-        return Cluster(stack.enter_context(self._client()))
-
-    @contextmanager
-    def _client(self) -> Iterator[Client]:
-        """One of our own lasts for one run, so nothing is left to close, and a restarted scheduler is found again."""
+        _check(self._cluster)
         if not isinstance(self._cluster, str):
-            yield _usable(self._cluster)
-            return
+            return Cluster(self._cluster)
+        # It lasts for one run, so nothing is left to close, and a restarted scheduler is found again.
         try:
             client = Client(self._cluster, timeout=_CONNECT_SECONDS, set_as_default=False, name="stoperator")
         except OSError as error:
             raise unreachable(self._cluster, error) from None
-        try:
-            yield client
-        finally:
-            client.close()
+        stack.callback(client.close)
+        return Cluster(client)
 
 
-def _usable(client: Client) -> Client:
-    if client.asynchronous:
+def _check(cluster: Client | str) -> None:
+    if isinstance(cluster, str):
+        # On a thread of its own, because a notebook's has a loop running already.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(asyncio.run, _knock(cluster)).result()
+    elif cluster.asynchronous:
         raise InvalidOption(
             "placement cannot be an asynchronous Dask client",
             hint="Give Client(address), or 'dask://host:port'.",
         )
-    if client.status != "running":
+    elif cluster.status != "running":
         raise EngineUnavailable(
-            f"the Dask client is {client.status}", hint="Open another, and give it to create_context."
+            f"the Dask client is {cluster.status}", hint="Open another, and give it to create_context."
         )
-    return client
+
+
+async def _knock(address: str) -> None:
+    """A Client would wait for ever on a port that is open and silent, as the dashboard's is."""
+    try:
+        async with asyncio.timeout(_CONNECT_SECONDS * 1.1):
+            opened = await comm.connect(address, _CONNECT_SECONDS, **Security().get_connection_args("client"))
+            await opened.close()
+    except Exception as error:
+        raise unreachable(address, error) from None

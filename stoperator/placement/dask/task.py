@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from typing import Any
+from weakref import WeakValueDictionary
 
 from distributed import Client, KilledWorker
 from distributed.comm import connect
@@ -18,8 +20,8 @@ _RETRIES = 3
 _ANSWER_SECONDS = 5
 _VERSION = version("stoperator")
 
-# A Dask client has one handler for a topic, whatever the number of its runs.
-_by_key: dict[str, "Task"] = {}
+# By client and key. A client has one handler for a topic, which hears of every run on the cluster.
+_tasks: WeakValueDictionary[tuple[str, str], "Task"] = WeakValueDictionary()
 
 
 class Task:
@@ -29,8 +31,8 @@ class Task:
         self._wake = wake
         # The worker of each attempt so far.
         self.workers: list[str] = []
-        _by_key[key] = self
-        client.subscribe_topic(NAME, _hear_of_start)
+        _tasks[client.id, key] = self
+        client.subscribe_topic(NAME, partial(_hear_of_start, client.id))
         self._future = client.submit(_portable_start(), _VERSION, key=key, retries=_RETRIES)
         self._future.add_done_callback(lambda _: wake())
 
@@ -66,7 +68,8 @@ class Task:
             unfitness = self._future.result(_ANSWER_SECONDS)
         except KilledWorker as killed:
             return EngineUnavailable(
-                f"{killed.allowed_failures + 1} Dask workers died under one AMP, the last at {killed.last_worker.address}",
+                f"{killed.allowed_failures + 1} Dask worker(s) died under one AMP, "
+                f"the last at {killed.last_worker.address}",
                 hint="Read their logs. If they ran out of memory, lower memory_limit or their threads.",
             )
         except Exception as error:
@@ -76,15 +79,14 @@ class Task:
         )
 
     def close(self) -> None:
-        del _by_key[self._key]
         # A client that has closed has no tasks.
         with suppress(Exception):
             self._future.cancel()
 
 
-def _hear_of_start(event: tuple[float, tuple[str, str]]) -> None:
+def _hear_of_start(client: str, event: tuple[float, tuple[str, str]]) -> None:
     _, (key, worker) = event
-    if task := _by_key.get(key):
+    if task := _tasks.get((client, key)):
         task.started_on(worker)
 
 
