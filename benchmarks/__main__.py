@@ -9,7 +9,7 @@ Exits 1 if a target is missed. docs/performance.md explains the figures.
 import argparse
 import os
 
-from benchmarks import functions, lines, script_task, shapes, transfer
+from benchmarks import cluster, functions, lines, script_task, shapes, transfer
 from benchmarks.bench import Bench
 from stoperator.admin.embedded import database_url
 
@@ -24,6 +24,7 @@ BENCHMARKS = {
     "options": shapes.options,
     "inputs": shapes.inputs,
     "growth": shapes.growth,
+    "dask": cluster.dask,
 }
 
 
