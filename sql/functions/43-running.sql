@@ -1,36 +1,37 @@
 -- Server placement: a run from the caller's side.
 
-CREATE OR REPLACE FUNCTION sto._begin(plan jsonb, run uuid, files sto.shipped_file[]) RETURNS void
+-- `by_copy` tells whether COPY will load the output, or SQL will parse it.
+CREATE OR REPLACE FUNCTION sto._begin(plan jsonb, run uuid, files sto.shipped_file[], by_copy boolean) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM sto._open_run(sto._ticket(), run, plan->'request', files);
+    PERFORM sto._open_run(sto._ticket(), run, plan->'request' || jsonb_build_object('by_copy', by_copy), files);
     PERFORM sto._feed(plan, run);
 END $$;
 
--- Where the chunk of output that begins at `start` ends, or NULL after the last. Waits for it.
-CREATE OR REPLACE FUNCTION sto._chunk_end(run uuid, start bigint) RETURNS bigint
+-- Waits for the chunks of output that follow `start`. Gives `start` and where each ends, or NULL after the last.
+CREATE OR REPLACE FUNCTION sto._next_cuts(run uuid, start bigint) RETURNS bigint[]
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    reply jsonb := sto._ask(sto._ticket(), run, CASE start WHEN 0 THEN 'wait' END);
-    stop bigint;
 BEGIN
-    LOOP
-        stop := (SELECT min(cut::bigint) FROM jsonb_array_elements(reply->'cuts') AS cut WHERE cut::bigint > start);
-        EXIT WHEN stop IS NOT NULL OR (reply->'done')::boolean;
-        reply := sto._ask(sto._ticket(), run, 'wait');
-    END LOOP;
-    RETURN stop;
+    IF start > 0 THEN
+        IF (sto._ask(sto._ticket(), run, NULL)->'done')::boolean THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    RETURN (SELECT start || array_agg(cut::bigint) FROM jsonb_array_elements(sto._ask(sto._ticket(), run, 'wait')->'cuts') AS cut HAVING count(*) > 0);
 END $$;
 
 -- The recursion is lazy, so rows are converted while the scripts still run.
 CREATE OR REPLACE FUNCTION sto._rows_query(plan jsonb, run uuid) RETURNS text
-LANGUAGE sql STABLE
-RETURN sto._parse_query(plan, format($query$
-    WITH RECURSIVE spans(start, stop) AS (
-        SELECT 0::bigint, sto._chunk_end(%L, 0)
-        UNION ALL
-        SELECT stop, sto._chunk_end(%1$L, stop) FROM spans WHERE stop IS NOT NULL)
-    SELECT sto._chunk_text(sto._read_output(sto._ticket(), %1$L, start, stop)) FROM spans $query$, run));
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN sto._parse_query(plan, format($query$
+        WITH RECURSIVE replies(cuts) AS (
+            SELECT sto._next_cuts(%L, 0)
+            UNION ALL
+            SELECT sto._next_cuts(%1$L, cuts[pg_catalog.cardinality(cuts)]) FROM replies WHERE cuts IS NOT NULL)
+        SELECT sto._read_output(sto._ticket(), %1$L, start, stop)
+        FROM (SELECT pg_catalog.unnest(cuts) AS start, pg_catalog.unnest(cuts[2:]) AS stop FROM replies) AS spans $query$, run));
+END $$;
 
 CREATE OR REPLACE FUNCTION sto._finish(run uuid) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
@@ -72,8 +73,9 @@ DECLARE
     start bigint := 0;
     stop bigint;
 BEGIN
-    reply := sto._ask(sto._ticket(), run, 'abort', error);
-    IF reply->'failure' = 'null' AND sto._may_be_bad_value(error->>'sqlstate', datatype) THEN
+    reply := sto._ask(sto._ticket(), run, 'abort',
+        error || jsonb_build_object('wants_chunks', sto._may_be_bad_value(error->>'sqlstate', datatype)));
+    IF reply->'failure' = 'null' THEN
         FOR stop IN SELECT jsonb_array_elements(reply->'cuts')::bigint LOOP
             bad_value := sto._find_bad_value(plan, sto._read_output(sto._ticket(), run, start, stop));
             IF bad_value IS NOT NULL THEN

@@ -99,7 +99,7 @@ BEGIN
     IF relation IS NOT NULL THEN
         BEGIN
             -- EXPLAIN checks types and rights, and fires no trigger.
-            PERFORM sto._execute(plan->>'search_path', 'EXPLAIN ' || inserting || sto._parse_query(plan, 'SELECT NULL::pg_catalog.text'));
+            PERFORM sto._execute(plan->>'search_path', 'EXPLAIN ' || inserting || sto._parse_query(plan));
         EXCEPTION
             WHEN insufficient_privilege THEN RAISE;
             WHEN syntax_error_or_access_rule_violation OR object_not_in_prerequisite_state THEN
@@ -112,12 +112,16 @@ BEGIN
         'create', CASE WHEN relation IS NULL THEN format('CREATE TABLE %s (%s)', name, sto._column_list(output)) END);
 END $$;
 
+CREATE OR REPLACE FUNCTION sto._loads_by_copy(target jsonb) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN (target->'takes_copy')::boolean AND sto._may_run_programs(sto._current_role());
+
 CREATE OR REPLACE FUNCTION sto._load(plan jsonb, run uuid, target jsonb) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     statement text;
 BEGIN
-    IF (target->'takes_copy')::boolean AND sto._may_run_programs(sto._current_role()) THEN
+    IF sto._loads_by_copy(target) THEN
         statement := concat(target->>'create' || '; ',
             format('%s PROGRAM %L %s', target->>'copy', sto._relay(sto._ticket(), run, 'stream'), plan->>'copy_options'));
     ELSIF target->>'create' IS NOT NULL THEN

@@ -35,14 +35,14 @@ DECLARE
     detail pg_catalog.text;
 BEGIN
     BEGIN
-        RETURN QUERY EXECUTE sto._parse_query(plan, 'SELECT NULL::pg_catalog.text');
+        RETURN QUERY EXECUTE sto._parse_query(plan);
     EXCEPTION WHEN datatype_mismatch THEN
         GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
         PERFORM sto._refuse_shape(plan, detail);
     END;
     BEGIN
         BEGIN
-            PERFORM sto._begin(plan, run, files);
+            PERFORM sto._begin(plan, run, files, false);
             RETURN QUERY EXECUTE sto._rows_query(plan, run);
             PERFORM sto._finish(run);
         EXCEPTION WHEN OTHERS OR query_canceled THEN
@@ -78,14 +78,14 @@ BEGIN
         PERFORM sto._check_shape(plan, pg_catalog.pg_typeof(shape));
     END IF;
     BEGIN
-        RETURN QUERY EXECUTE sto._parse_query(plan, 'SELECT NULL::pg_catalog.text');
+        RETURN QUERY EXECUTE sto._parse_query(plan);
     EXCEPTION WHEN datatype_mismatch THEN
         GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
         PERFORM sto._refuse_shape(plan, detail);
     END;
     BEGIN
         BEGIN
-            PERFORM sto._begin(plan, run, files);
+            PERFORM sto._begin(plan, run, files, false);
             RETURN QUERY EXECUTE sto._rows_query(plan, run);
             PERFORM sto._finish(run);
         EXCEPTION WHEN OTHERS OR query_canceled THEN
@@ -120,7 +120,7 @@ DECLARE
 BEGIN
     BEGIN
         BEGIN
-            PERFORM sto._begin(plan, run, files);
+            PERFORM sto._begin(plan, run, files, sto._loads_by_copy(destination));
             loaded := sto._load(plan, run, destination);
             PERFORM sto._finish(run);
         EXCEPTION WHEN OTHERS OR query_canceled THEN

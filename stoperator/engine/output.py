@@ -4,14 +4,15 @@ import json
 import threading
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 
 from stoperator.engine.instance import Origin
 from stoperator.engine.spool import Budget, Span, Spool
+from stoperator.engine.wire.columns import transposed
 
-# SQL holds a chunk in memory a few times over while it parses it.
-_CHUNK_BYTES = 1 << 20
+# SQL parses a chunk fastest while it fits the processor's cache.
+_CHUNK_BYTES = 256 << 10
 
 
 class Output:
@@ -25,6 +26,7 @@ class Output:
         self._changed = threading.Condition()
         self._cuts = [0]
         self._is_finished = False
+        self._is_by_column = False
         self.row_count = 0
 
     def append(self, rows: bytes, origins: Sequence[tuple[Origin, Sequence[int]]]) -> None:
@@ -51,8 +53,21 @@ class Output:
             self._is_finished = True
             self._changed.notify_all()
 
+    def arrange_by_column(self) -> None:
+        """Every chunk, past and to come, for SQL to parse."""
+        with self._changed:
+            if not self._is_by_column:
+                self._is_by_column = True
+                for start, stop in pairwise(self._cuts):
+                    self._transpose(start, stop)
+
+    def _transpose(self, start: int, stop: int) -> None:
+        self._rows.overwrite(start, transposed(self.read(start, stop)))
+
     def _cut(self) -> None:
         self._rows.flush()
+        if self._is_by_column:
+            self._transpose(self._cuts[-1], self._rows.size)
         self._cuts.append(self._rows.size)
         self._origin_cuts.append(self._origins.size)
 
@@ -68,7 +83,8 @@ class Output:
     def trace(self, start: int, row: int) -> tuple[Origin, int, bytes]:
         """The instance, the line number and the text of a row of the chunk at `start`."""
         chunk = self._cuts.index(start)
-        text = self.read(start, self._cuts[chunk + 1]).split(b"\n")[row]
+        rows = self.read(start, self._cuts[chunk + 1])
+        text = (transposed(rows) if self._is_by_column else rows).split(b"\n")[row]
         first, last = self._origin_cuts[chunk : chunk + 2]
         blocks = map(json.loads, self._origins.read(Span(first, last - first)).splitlines())
         for origin, numbering in chain.from_iterable(blocks):

@@ -50,7 +50,7 @@ class Budget:
 
 
 class Spool:
-    """An append-only file that many threads share. Without a name it vanishes with the process."""
+    """A file that many threads share. Without a name it vanishes with the process."""
 
     def __init__(self, folder: Path, budget: Budget, name: str | None = None) -> None:
         self._file = (folder / name).open("w+b", 0) if name else TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
@@ -76,16 +76,25 @@ class Spool:
         with self._lock:
             self._write(b"")
 
+    def overwrite(self, start: int, data: bytes) -> None:
+        """Of bytes that have been flushed."""
+        self._write_at(start, data)
+        self._window = (0, b"")
+
     def _write(self, data: bytes) -> None:
+        self._write_at(self.size - len(self._unwritten), bytes(self._unwritten))
+        self._write_at(self.size, data)
+        self._unwritten.clear()
+
+    def _write_at(self, start: int, data: bytes) -> None:
+        done = 0
         try:
-            for rest in (memoryview(bytes(self._unwritten)), memoryview(data)):
-                while rest:
-                    rest = rest[self._file.write(rest) :]
+            while done < len(data):
+                done += os.pwrite(self._file.fileno(), memoryview(data)[done:], start + done)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise self._budget.exceeded("the free disk space") from None
             raise
-        self._unwritten.clear()
 
     def read(self, span: Span) -> bytes:
         with self._lock:

@@ -98,8 +98,11 @@ def blame_bad_value(cursor: psycopg.RawCursor[Any], planned: Record, run: Run, e
     if cursor.connection.broken:
         return False
     [(is_suspect,)] = cursor.execute("SELECT sto._may_be_bad_value($1, $2)", [error.sqlstate, error.datatype])
+    if not (is_suspect and run.has_all_input):
+        return False
+    run.output.arrange_by_column()
     start = 0
-    for stop in run.output.wait(0, 0, 0)[0] if is_suspect and run.has_all_input else []:
+    for stop in run.output.wait(0, 0, 0)[0]:
         chunk = run.output.read(start, stop)
         [(found,)] = cursor.execute("SELECT sto._find_bad_value($1, $2)", [json_text(planned), chunk])
         if found:

@@ -159,9 +159,9 @@ def run_directly(connection, forged, run=None):
     run = run or uuid.uuid4()
     connection.execute("SELECT sto._open_run(sto._ticket(), %s, %s, NULL)", [run, forged])
     try:
-        connection.execute("SELECT sto._chunk_end(%s, 0)", [run])
+        connection.execute("SELECT sto._next_cuts(%s, 0)", [run])
         return value(
-            connection, "SELECT sto._chunk_text(sto._read_output(sto._ticket(), %s, 0, 1000))", [run]
+            connection, "SELECT convert_from(sto._read_output(sto._ticket(), %s, 0, 1000), 'UTF8')", [run]
         )
     finally:
         connection.execute("SELECT sto._close_run(sto._ticket(), %s)", [run])
@@ -233,7 +233,7 @@ def test_forged_rows_do_not_take_the_engine_down(user, server, distribution, row
     user.execute(f"INSERT INTO {stage} SELECT {row} FROM generate_series(1, 1003) n")
     with pytest.raises(psycopg.Error):
         user.execute(
-            "SELECT sto._feed_staged(sto._ticket(), %s, '{text}', 0, false, ''), sto._chunk_end(%s, 0)",
+            "SELECT sto._feed_staged(sto._ticket(), %s, '{text}', 0, false, ''), sto._next_cuts(%s, 0)",
             [run, run],
         )
     user.execute("SELECT sto._close_run(sto._ticket(), %s)", [run])
@@ -247,7 +247,7 @@ def test_a_forged_key_cannot_break_the_log_for_others(db, user):
     stage = value(user, "SELECT sto._stage(sto._ticket(), '{text, text}', 0)")
     user.execute(rf"""INSERT INTO {stage} VALUES ('["\u0000"]', 1), ('["\ud800"]', 2)""")
     user.execute("SELECT sto._feed_staged(sto._ticket(), %s, '{text, text}', 0, false, '')", [run])
-    user.execute("SELECT sto._chunk_end(%s, 0), sto._close_run(sto._ticket(), %s)", [run, run])
+    user.execute("SELECT sto._next_cuts(%s, 0), sto._close_run(sto._ticket(), %s)", [run, run])
     keys = db.execute("SELECT key FROM sto.instances WHERE run_id = %s ORDER BY instance", [run])
     assert keys.fetchall() == [(r"\u0000",), (r"\ud800",)]
 
@@ -258,7 +258,7 @@ def test_a_forged_abort_cannot_hide_a_script_that_runs_on(user, server):
         "SELECT sto._open_run(sto._ticket(), %s, %s, NULL)",
         [run, request(user, mark.on("seq 300000; sleep 1000"))],
     )
-    user.execute("SELECT sto._chunk_end(%s, 0)", [run])
+    user.execute("SELECT sto._next_cuts(%s, 0)", [run])
     wait_until(lambda: mark.processes("sleep"))
     blame = {"sqlstate": "22000", "message": "", "start": 0, "row": 0, "column": 0, "reason": ""}
     user.execute("SELECT sto._ask(sto._ticket(), %s, 'abort', %s)", [run, json.dumps(blame)])
@@ -281,7 +281,7 @@ def test_no_argument_of_a_definer_reaches_the_servers_shell(user, tmp_path):
 def test_a_role_cannot_reach_anothers_run_even_in_the_same_session(db, user):
     run = uuid.uuid4()
     db.execute(
-        "SELECT sto._open_run(sto._ticket(), %s, %s, NULL), sto._chunk_end(%s, 0)", [run, request(db), run]
+        "SELECT sto._open_run(sto._ticket(), %s, %s, NULL), sto._next_cuts(%s, 0)", [run, request(db), run]
     )
     db.execute(f"SET ROLE {user.info.user}")
     with pytest.raises(psycopg.errors.UndefinedFile):

@@ -16,6 +16,7 @@ from stoperator.engine.launch.launcher import Usage
 _RUSAGE_UNIT = 1 if sys.platform == "darwin" else 1024
 # What a file costs the scratch limit besides its content, so that empty ones cannot fill the machine.
 BYTES_A_FILE = 1024
+_NICENESS = 5
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
@@ -40,6 +41,7 @@ class LocalProcess:
         self._pipes = (self._popen.stdin, self._popen.stdout, self._popen.stderr)
         self.stdin, self.stdout, self.stderr = (pipe.fileno() for pipe in self._pipes)
         self.pid = self._popen.pid
+        _give_way(self.pid)
         self._memory_limit = memory_limit
         self._scratch_is_full = scratch_is_full
         self._clean_up = clean_up
@@ -104,6 +106,15 @@ class LocalProcess:
         for pipe in self._pipes:
             pipe.close()
         self._clean_up()
+
+
+def _give_way(group: int) -> None:
+    """PostgreSQL goes first. It cannot spread its part of a run over cores, and other sessions wait on it."""
+    with suppress(OSError):
+        os.setpriority(os.PRIO_PGRP, group, _NICENESS)
+    # Where Linux shares the processor out by session, only this counts.
+    with suppress(OSError):
+        Path(f"/proc/{group}/autogroup").write_text(str(_NICENESS))
 
 
 def _shared_once(resident: Mapping[psutil.Process, int]) -> int:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from stoperator.engine.plan import Column
 from stoperator.engine.wire import values
+from stoperator.engine.wire.columns import separators
 from stoperator.engine.wire.escapes import as_printed
 from stoperator.engine.wire.faults import OutputFault
 from stoperator.errors import BadValue
@@ -30,11 +31,10 @@ class FieldChecker:
     def field_ends(self, rows: bytes) -> np.ndarray | None:
         """Where each field of each row ends, or None if some row has the wrong number."""
         text = np.frombuffer(rows, np.uint8)
-        # Tab is 9 and LF is 10.
-        separators = np.flatnonzero(text - np.uint8(9) <= 1)
-        if separators.size % len(self._columns):
+        found = separators(text)
+        if found.size % len(self._columns):
             return None
-        ends = separators.reshape(-1, len(self._columns))
+        ends = found.reshape(-1, len(self._columns))
         is_row_end = text[ends] == ord("\n")
         return ends if is_row_end[:, -1].all() and np.count_nonzero(is_row_end) == len(ends) else None
 

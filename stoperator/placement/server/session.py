@@ -51,6 +51,8 @@ class Session:
                 hidden = _hidden_paths(header["hidden"])
                 site = ThisHost(lambda plan: host_launcher(plan, header["bubblewrap"], hidden, self.builds))
                 self.run = Run(plan, folder.absolute(), journal, site)
+                if not header["request"].get("by_copy"):
+                    self.run.output.arrange_by_column()
                 self.run.start(lines, state.FILE_CACHE)
         except BaseException:
             os.close(self._lock)
@@ -169,7 +171,10 @@ class Session:
         self.run.abort(with_sqlstate(message["sqlstate"], message["message"]))
         if has_bad_value := "row" in message:
             self.run.blame(message["start"], message["row"], message["column"], message["reason"])
-        cuts = [cut for cut in self.run.output.wait(0, 0, 0)[0] if cut <= self._handed_out]
+        cuts = []
+        if message.get("wants_chunks") and not self._has_told_caller:
+            self.run.output.arrange_by_column()
+            cuts = [cut for cut in self.run.output.wait(0, 0, 0)[0] if cut <= self._handed_out]
         self._reply(cuts, True, self.run.failure if self._has_told_caller or has_bad_value else None)
         return True
 
