@@ -22,33 +22,22 @@ import warnings  # noqa: E402
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import CodeType
     from typing import Any
 
 # Importing these starts nothing that a child would miss. Using them may, so the server never does.
 _LIBRARIES = {
-    "cloudpickle",
-    "dateutil",
-    "joblib",
-    "numpy",
-    "pandas",
-    "pyarrow",
-    "pytz",
-    "scipy",
-    "sklearn",
-    "statsmodels",
-}
+    "cloudpickle", "dateutil", "joblib", "numpy", "pandas", "pyarrow", "pytz", "scipy", "sklearn", "statsmodels",
+}  # fmt: skip
 _UNSAFE = (
-    "antigravity",
-    "idlelib",
-    "readline",
-    "this",
-    "tkinter",
-    "turtle",
-    "pyarrow.fs",
-    "pyarrow.flight",
-    "pyarrow.dataset",
-)
+    "antigravity", "idlelib", "readline", "this", "tkinter", "turtle", "pyarrow.fs", "pyarrow.flight", "pyarrow.dataset",
+)  # fmt: skip
+# What these packages import when they first meet a DataFrame, which takes longer than a small model's fit.
+_FOR_DATAFRAMES = [
+    "pyarrow.pandas_compat", "narwhals._interchange.dataframe", "narwhals._namespace", "narwhals._pandas_like.namespace",
+    "narwhals.stable.v2._namespace",
+]  # fmt: skip
 
 
 def is_safe(module: str) -> bool:
@@ -74,7 +63,24 @@ def preload(script: ast.Module) -> None:
                 for module in filter(is_safe, ast.literal_eval(listed)):
                     __import__(module)
             case _:
-                return
+                break
+    for module in _FOR_DATAFRAMES:
+        if {"pandas", module.partition(".")[0]} <= sys.modules.keys():
+            try:  # noqa: SIM105
+                __import__(module)
+            except ImportError:
+                pass
+
+
+class WhenCleared:
+    """Takes its steps when Python, on its way out, clears the module that holds it."""
+
+    def __init__(self, *steps: "Callable[[], object]") -> None:
+        self._steps = steps
+
+    def __del__(self) -> None:
+        for step in self._steps:
+            step()
 
 
 class Scratch:
@@ -117,7 +123,10 @@ class Server:
         del sys.argv[0]
         self._arguments = list(sys.argv)
         self._path = os.path.join(os.getcwd(), sys.argv[0])
+        self._loader = type(self._own_module.__loader__)("__main__", self._path)  # type: ignore[call-arg]
         self._is_reusing = False
+        self._has_succeeded = False
+        self._libraries: dict[str, object] = {}
 
     def _connect(self) -> _socket.socket:
         # Through a descriptor, because a socket's path may have only 108 bytes.
@@ -151,8 +160,29 @@ class Server:
 
     def _spare_libraries(self) -> None:
         """A child exits as Python always does, but need not take pandas apart, which is most of the cost."""
-        for name in getattr(self, "_libraries", ()):
+        # Another library may count on the whole of Python's exit.
+        is_known = all(
+            map(is_safe, sys.modules.keys() - self._libraries.keys() - _AT_START - {"__mp_main__"})
+        )
+        if self._has_succeeded and is_known and "ctypes" in self._libraries and _flushes_standard_streams():
+            # sys is cleared last. What Python does after that only frees memory, slowly.
+            leave = sys.modules["ctypes"].CDLL(None).exit
+            vars(sys)["short_exit"] = WhenCleared(
+                gc.collect, sys.stdout.flush, sys.stderr.flush, lambda: leave(0)
+            )
+        for name in self._libraries:
             sys.modules.pop(name, None)
+        self._epilogue = sys.modules["epilogue of a fork"] = type(sys)("epilogue")
+        vars(self._epilogue)["release"] = WhenCleared(self._release_survivors)
+
+    def _release_survivors(self) -> None:
+        """What a spared library still holds of the script's would never be closed."""
+        for survivor in gc.get_objects():
+            if type(survivor) is dict and survivor.get("__loader__") is self._loader:
+                survivor.clear()
+        for survivor in gc.get_objects():
+            if type(survivor) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+                _flushes(survivor)
 
     def _receive(self) -> "tuple[Any, list[int]]":
         message, attached, _, _ = self._control.recvmsg(65536, _socket.CMSG_LEN(12))
@@ -219,9 +249,11 @@ class Server:
 
     def fresh_main(self) -> "dict[str, Any]":
         main = type(sys)("__main__")
-        loader = type(self._own_module.__loader__)("__main__", self._path)  # type: ignore[call-arg]
         vars(main).update(
-            __file__=self._path, __cached__=None, __loader__=loader, __builtins__=sys.modules["builtins"]
+            __file__=self._path,
+            __cached__=None,
+            __loader__=self._loader,
+            __builtins__=sys.modules["builtins"],
         )
         if "__annotations__" in vars(self._own_module):
             main.__annotations__ = {}
@@ -229,14 +261,11 @@ class Server:
             sys.modules[alias] = main
         return vars(main)
 
-    def finish(self, ending: BaseException | None) -> None:
-        """Leaves the interpreter as the script would have, unless it is being reused."""
-        if ending is not None and not isinstance(ending, SystemExit):
-            frames = ending.__traceback__ and ending.__traceback__.tb_next
-            sys.excepthook(type(ending), ending.with_traceback(frames), frames)
-            ending = SystemExit(130 if isinstance(ending, KeyboardInterrupt) else 1)
-        if not self._is_reusing or (ending is not None and ending.code not in (None, 0)):
-            raise ending or SystemExit
+    def finish(self, code: "Any") -> None:
+        """Leaves the interpreter with the script's exit code, unless it is being reused."""
+        self._has_succeeded = code is None or (isinstance(code, int) and code == 0)
+        if not (self._is_reusing and self._has_succeeded):
+            raise SystemExit(code)
         if threading := sys.modules.get("threading"):
             for thread in threading.enumerate():
                 if thread is not threading.current_thread() and not thread.daemon and not _is_pooled(thread):
@@ -262,6 +291,31 @@ def _is_pooled(thread: object) -> bool:
     return type(thread).__module__.startswith(pools) or getattr(thread, "name", "").startswith(pools)
 
 
+def _flushes(stream: "Any") -> bool:
+    try:
+        stream.flush()
+    except Exception:
+        return False
+    return True
+
+
+def _flushes_standard_streams() -> bool:
+    """Otherwise Python has something to say, and its own exit status."""
+    return (
+        (sys.stdout, sys.stderr) == (sys.__stdout__, sys.__stderr__)
+        and _flushes(sys.stdout)
+        and _flushes(sys.stderr)
+    )
+
+
+def _exit_code(ending: BaseException) -> object:
+    if isinstance(ending, SystemExit):
+        return ending.code
+    frames = ending.__traceback__ and ending.__traceback__.tb_next
+    sys.excepthook(type(ending), ending.with_traceback(frames), frames)
+    return 130 if isinstance(ending, KeyboardInterrupt) else 1
+
+
 def _flush(stream: "Any") -> None:
     if stream is not None and not stream.closed:
         stream.flush()
@@ -278,9 +332,10 @@ if __name__ == "__main__":
     server.prepare()
     while True:
         server.next_instance()
-        outcome = None
+        # Not the exception itself, whose traceback would keep the script's files open.
+        code = None
         try:
             exec(server.code, server.fresh_main())
         except BaseException as error:
-            outcome = error
-        server.finish(outcome)
+            code = _exit_code(error)
+        server.finish(code)

@@ -43,7 +43,28 @@ class Model: pass
 atexit.register(lambda: print(len(pickle.dumps(Model()))))""",
     "thread_outlives_main": "import threading\nthreading.Timer(0.1, print, ['late']).start()",
     "unclosed_file": "out = open(os.dup(1), 'w')\nout.write('buffered\\n')",
+    "unclosed_file_and_exit": "out = open(os.dup(1), 'w')\nout.write('buffered\\n')\nsys.exit()",
+    "unclosed_file_in_a_function": """def main():
+    out = open(os.dup(1), 'w')
+    out.write('buffered\\n')
+    sys.exit()
+main()""",
+    "unclosed_file_and_exception": "out = open(os.dup(2), 'w')\nout.write('buffered\\n')\n1 / 0",
+    "globals_that_a_library_holds": """import typing
+class A:
+    def __del__(self): print('gone')
+typing.kept, a, out = A, A(), open(os.dup(2), 'w')
+out.write('buffered')""",
+    "file_that_a_library_holds": "import json\njson.out = open(os.dup(1), 'w')\njson.out.write('buffered\\n')",
     "finalizer": "class A:\n    def __del__(self): print('gone')\na = A()",
+    "short_exit": """import ctypes
+out = open(os.dup(1), 'w')
+cycle = [out]; cycle.append(cycle); sys.kept = lambda: cycle
+out.write('buffered\\n')
+ctypes.CDLL(None).puts(b'from C')
+sys.exit()""",
+    "short_exit_with_a_lost_stream": "import ctypes\nprint('lost')\nos.close(1)",
+    "short_exit_with_a_float": "import ctypes\nsys.exit(0.0)",
     "logging": "import logging\nlogging.warning('careful')",
     "warning": "import warnings\nwarnings.warn('old', DeprecationWarning)",
     "future_flags": "def f(x: int): pass\nprint(f.__annotations__)",
