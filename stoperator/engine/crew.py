@@ -26,7 +26,9 @@ class Backlog:
                 self._changed.wait_for(lambda: len(self._waiting) <= _MOST_WAITING_PARTITIONS // 2)
             if not self._is_closed:
                 self._waiting.append(instance)
-                self._announce()
+                # AMPs wait only while it is empty.
+                if len(self._waiting) == 1:
+                    self._announce()
 
     def close(self, drop: bool = False) -> None:
         with self._changed:

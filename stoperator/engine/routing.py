@@ -114,9 +114,10 @@ class PartitionRouter(Router):
         continued, *pieces = _PARTITION_START.split(b"\n" + rows[:-1])
         if continued:
             self._extend(continued[2:])
-        for key, piece in zip(pieces[::2], pieces[1::2], strict=True):
+        keys = json.loads(unescape(b"[%b]" % b",".join(pieces[::2])))
+        for key, piece in zip(keys, pieces[1::2], strict=True):
             self.end()
-            self._current = self._destination.open_instance(None, json.loads(unescape(key)))
+            self._current = self._destination.open_instance(None, key)
             self._extend(piece)
 
     def _extend(self, piece: bytes) -> None:

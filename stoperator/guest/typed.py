@@ -70,7 +70,8 @@ def to_pandas(table: pa.Table, columns: list[Column]) -> tuple[pd.DataFrame, boo
         _series(values, column["base"]) for values, column in zip(table.columns, columns, strict=True)
     ]
     frame = pd.DataFrame({index: series for index, (series, _) in enumerate(converted)}, copy=False)
-    frame.columns = pd.Index([column["name"] for column in columns])
+    # Of objects, because pandas looks a name up at each access, and Arrow strings are slow at that.
+    frame.columns = pd.Index([column["name"] for column in columns], dtype=object)
     return frame, all(is_usual for _, is_usual in converted)
 
 

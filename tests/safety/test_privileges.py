@@ -179,7 +179,7 @@ def test_a_forged_request_grants_itself_nothing(db, user, server):
         user, command, trusted=True, bubblewrap=None, authorization=granted, role="postgres", role_id=10,
         limits={"timeout": 10**9}, output=[{"name": "t", "type": "text", "base": "text", "kind": "text", "length": None}],
     )  # fmt: skip
-    assert run_directly(user, forged) == "confined\t\n"
+    assert run_directly(user, forged) == "confined\n"
     assert user.execute("SELECT role, confined FROM sto.runs").fetchall() == [(user.info.user, True)]
 
 

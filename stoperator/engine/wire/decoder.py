@@ -2,8 +2,9 @@
 
 import codecs
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import NamedTuple
+
+import numpy as np
 
 from stoperator.engine.machine import size
 from stoperator.engine.plan import Column, Wire
@@ -95,12 +96,11 @@ class Decoder:
     def _check(self, rows: bytes) -> Rows:
         ends = self._checker.field_ends(rows)
         lines: Sequence[int]
-        if ends is None or len(rows) > self._line_limit or (self._wire.quotechar and b"\\n" in rows):
+        if ends is None or len(rows) > self._line_limit:
             rows, lines = self._row_by_row(rows)
             ends = self._checker.field_ends(rows)
         else:
-            lines = range(self._line, self._line + len(ends))
-            self._line += len(ends)
+            lines = self._number(rows, ends[:, -1])
         if ends is None or not rows:
             return Rows(b"", ())
         try:
@@ -110,10 +110,24 @@ class Decoder:
             raise
         return Rows(spell_nulls(rows) if self._wire.quotechar else rows, lines)
 
+    def _number(self, rows: bytes, row_ends: np.ndarray) -> Sequence[int]:
+        """The line on which each row starts. Only a quoted field can hold a line break."""
+        first = self._line
+        self._line += len(row_ends)
+        if not (self._wire.quotechar and b"\\n" in rows):
+            return range(first, self._line)
+        text = np.frombuffer(rows, np.uint8)
+        breaks = np.flatnonzero((text[:-1] == ord("\\")) & (text[1:] == ord("n")))
+        self._line += len(breaks)
+        later: list[int] = (
+            np.arange(first + 1, first + len(row_ends)) + np.searchsorted(breaks, row_ends[:-1])
+        ).tolist()
+        return [first, *later]
+
     def _row_by_row(self, block: bytes) -> tuple[bytes, list[int]]:
-        """For blocks with blank lines, rows of several lines, or a fault."""
+        """For blocks with blank lines or a fault."""
         rows = block.split(b"\n")[:-1]
-        *starts, self._line = accumulate((1 + row.count(b"\\n") for row in rows), initial=self._line)
+        starts = self._number(block, np.cumsum([len(row) + 1 for row in rows]) - 1)
         kept, lines = [], []
         for row, line in zip(rows, starts, strict=True):
             if len(row) > self._line_limit and len(as_printed(row).encode()) > self._line_limit:

@@ -16,9 +16,9 @@ def unquote(lines: bytes, delimiter: bytes, quote: bytes) -> tuple[bytes, bytes]
     """Gives the whole rows as COPY text, and the lines of a last row whose quote is still open."""
 
     def restore(marked: bytes) -> bytes:
-        return marked.replace(marks.DELIMITER, delimiter).replace(marks.QUOTE, quote)
+        return _swapped(marked, (marks.DELIMITER, marks.QUOTE), (delimiter, quote))
 
-    marked = lines.replace(delimiter, marks.DELIMITER).replace(quote, marks.QUOTE)
+    marked = _swapped(lines, (delimiter, quote), (marks.DELIMITER, marks.QUOTE))
     # It ends with LF, so index -1 serves as what precedes the first byte.
     text = np.frombuffer(marked, np.uint8).copy()
     quotes = np.flatnonzero(text == _QUOTE)
@@ -39,8 +39,11 @@ def unquote(lines: bytes, delimiter: bytes, quote: bytes) -> tuple[bytes, bytes]
             lines.split(b"\n")[line].decode(),
         )
 
-    ends = np.flatnonzero((text == _DELIMITER) | (text == _LF))
-    ends = ends[np.searchsorted(quotes, ends) % 2 == 0]
+    is_quote = np.zeros(len(text), bool)
+    is_quote[quotes] = True
+    special = np.flatnonzero(is_quote | (text == _DELIMITER) | (text == _LF))
+    toggles = is_quote[special]
+    ends = special.compress(~(toggles | np.logical_xor.accumulate(toggles)))
     row_ends = ends[text[ends] == _LF]
     if not row_ends.size:
         return b"", lines
@@ -57,6 +60,13 @@ def unquote(lines: bytes, delimiter: bytes, quote: bytes) -> tuple[bytes, bytes]
     whole = row_ends[-1] + 1
     values = restore(text[:whole].tobytes().translate(None, marks.DROPPED))
     return escape(values, b"\t\r\n").translate(_UNMARK_ENDS), restore(marked[whole:])
+
+
+def _swapped(text: bytes, old: tuple[bytes, bytes], new: tuple[bytes, bytes]) -> bytes:
+    # Three times as fast, where each character is one byte.
+    if len(b"".join(old)) == len(b"".join(new)):
+        return text.translate(bytes.maketrans(b"".join(old), b"".join(new)))
+    return text.replace(old[0], new[0]).replace(old[1], new[1])
 
 
 def _is_boundary(neighbours: NDArray[np.uint8]) -> NDArray[np.bool_]:

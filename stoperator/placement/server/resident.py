@@ -8,6 +8,7 @@ that is PID 1 takes an unknown child's death for a crash, and it clears up if th
 
 import ctypes
 import fcntl
+import gc
 import logging
 import os
 import resource
@@ -23,6 +24,8 @@ from stoperator.placement.server import state
 _PR_SET_CHILD_SUBREAPER = 36
 _MOST_DESCRIPTORS = 65536
 _LARGEST_LOG = 10 << 20
+# Thousands of small partitions wait at a time, and Python's default would look them over again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main(name: str) -> None:
@@ -44,6 +47,8 @@ def main(name: str) -> None:
     _leave_the_backend()
     engine = os.fork()
     if engine == 0:
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         Engine(listener).serve()
     else:
         listener.close()
