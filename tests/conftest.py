@@ -18,6 +18,8 @@ from stoperator.admin.embedded import EmbeddedServer
 
 # A background job ignores Ctrl-C, and so would every program that the tests start and then interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Each of the hundreds of programs that the tests start would compile the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -34,6 +34,21 @@ def own(scratch, monkeypatch):
     server.release()
 
 
+@pytest.fixture(scope="session")
+def stopped_cluster(session_home):
+    server = EmbeddedServer(session_home / "template")
+    with psycopg.connect(server.acquire(), autocommit=True) as connection:
+        connection.execute("ALTER SYSTEM SET fsync = off")
+    server.release()
+    return server.folder
+
+
+@pytest.fixture
+def made(own, stopped_cluster):
+    """Gives `own` a cluster, in a fraction of the time that initdb and an install take."""
+    shutil.copytree(stopped_cluster, own.folder, symlinks=True)
+
+
 @pytest.fixture
 def stoperator():
     return lambda *arguments, **options: run(STOPERATOR, *arguments, **options)

@@ -30,7 +30,7 @@ def test_root_keeps_its_files_and_its_python_in_a_user_namespace(server, db):
 
 
 def test_root_without_user_namespaces_hands_its_cluster_to_another_account(
-    own, public_python, request, stoperator
+    own, made, public_python, request, stoperator
 ):
     stoperator("psql", "-c", "CREATE TABLE kept AS SELECT 42", check=True)
     request.getfixturevalue("no_user_namespaces")

@@ -29,7 +29,7 @@ def test_ctrl_c_cancels_the_query_and_the_password_stays_out_of_sight(database_u
         assert "canceling statement due to user request" in psql.communicate()[1]
 
 
-def test_the_embedded_server_lives_as_long_as_psql(own, stoperator):
+def test_the_embedded_server_lives_as_long_as_psql(own, made, stoperator):
     assert (
         stoperator("psql", "-XAt", input="SELECT pg_sleep(0.3); SELECT 'still up'").stdout == "\nstill up\n"
     )

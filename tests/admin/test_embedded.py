@@ -68,7 +68,7 @@ def test_programs_that_start_at_once_share_a_server_until_the_last_ends(own):
     wait_until(lambda: not processes_of(own))
 
 
-def test_the_server_stops_after_kill_9_and_keeps_its_data(own):
+def test_the_server_stops_after_kill_9_and_keeps_its_data(own, made):
     with program() as user:
         ask(user.stdout.readline(), "CREATE TABLE kept AS SELECT 42")
         os.killpg(user.pid, signal.SIGKILL)
@@ -76,7 +76,7 @@ def test_the_server_stops_after_kill_9_and_keeps_its_data(own):
     assert ask(own.acquire(), "TABLE kept") == 42
 
 
-def test_comings_and_goings_never_meet_a_stopping_server(own):
+def test_comings_and_goings_never_meet_a_stopping_server(own, made):
     def visit(_):
         server = EmbeddedServer(own.home)
         try:
@@ -90,7 +90,7 @@ def test_comings_and_goings_never_meet_a_stopping_server(own):
         assert own.postmaster() is None
 
 
-def test_a_forked_child_that_exits_leaves_the_server_up(own):
+def test_a_forked_child_that_exits_leaves_the_server_up(own, made):
     script = (
         "import os, sys, psycopg; from stoperator.admin.embedded import database_url; url = database_url()\n"
         "os.wait() if os.fork() else sys.exit()\n"
@@ -125,7 +125,7 @@ def test_a_start_interrupted_during_initdb_is_taken_up_again(own):
     assert ask(own.acquire(), "SELECT count(*) FROM sto.files") == 0
 
 
-def test_a_crash_leaves_nothing_that_blocks_the_next_start(own):
+def test_a_crash_leaves_nothing_that_blocks_the_next_start(own, made):
     ask(own.start_pinned(), "CREATE TABLE kept AS SELECT 42")
     own.release()
     pid_file = own.data / "postmaster.pid"
@@ -144,9 +144,7 @@ def test_a_crash_leaves_nothing_that_blocks_the_next_start(own):
         assert bystander.poll() is None
 
 
-def test_a_server_that_cannot_start_shows_its_log(own):
-    own.acquire()
-    own.release()
+def test_a_server_that_cannot_start_shows_its_log(own, made):
     (own.data / "postgresql.auto.conf").write_text("shared_buffers = plenty\n")
     with pytest.raises(SetupError, match=r"(?s)did not start.*shared_buffers"):
         own.acquire()
@@ -176,14 +174,14 @@ def test_a_home_that_is_a_file_is_reported(own, stoperator):
     assert (result.returncode, "Set STOPERATOR_HOME" in result.stderr) == (1, True)
 
 
-def test_the_server_takes_no_variables_from_the_program_that_starts_it(own, stoperator):
+def test_the_server_takes_no_variables_from_the_program_that_starts_it(own, made, stoperator):
     stoperator(
         "server", "start", env={"API_TOKEN": "secret", "PGPORT": "1", "PGDATA": "/nowhere"}, check=True
     )
     assert "secret" not in own.postmaster().environ().values()
 
 
-def test_sto_is_reinstalled_only_when_something_changed(own, scratch, monkeypatch):
+def test_sto_is_reinstalled_only_when_something_changed(own, made, scratch, monkeypatch):
     def last_install():
         return ask(own.acquire(), "SELECT xmin::text FROM sto._installation")
 

@@ -46,7 +46,7 @@ def test_the_wheel_carries_the_sql_the_sandbox_and_the_data(wheel):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_demo_runs_outside_the_checkout(origin, wheel, repository, own, scratch):
+def test_the_demo_runs_outside_the_checkout(origin, wheel, repository, own, made, scratch):
     environment = scratch / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", environment, check=True)
     [packages] = environment.glob("lib/*/site-packages")

@@ -1,6 +1,7 @@
 """Which instance reads which rows."""
 
 import pytest
+from safety.harness import DATABASE_WAYS
 
 from stoperator import errors
 
@@ -81,6 +82,7 @@ def assert_keys_group(operator, source, expected):
     assert all(any(set(group) <= set(share) for share in shares) for group in expected), source
 
 
+@DATABASE_WAYS
 def test_postgresql_decides_which_keys_are_equal(operator):
     for source, expected in EQUAL_KEYS:
         assert_keys_group(operator, source, expected)
@@ -104,6 +106,7 @@ def test_hashing_keeps_each_key_on_one_amp_and_uses_them_all(operator):
     assert {amp for amp, _, _ in rows} == {0, 1, 2, 3}
 
 
+@DATABASE_WAYS
 def test_a_key_is_a_name_a_position_or_an_expression(operator):
     source = """SELECT n, n % 2 AS "Odd, ""very"" odd", n % 2 AS "Parity" FROM generate_series(1, 4) n"""
     for key in (

@@ -1,6 +1,7 @@
 """The bytes that a script reads."""
 
 import pytest
+from safety.harness import DATABASE_WAYS
 
 from stoperator import errors
 
@@ -16,6 +17,7 @@ RENDERED = [
 ]  # fmt: skip
 
 
+@DATABASE_WAYS
 def test_values_are_written_the_same_under_any_settings(operator):
     for setting in (
         "DateStyle = ISO",

@@ -1,6 +1,7 @@
 """The order in which an instance reads its rows, and the order of what it prints."""
 
 import pytest
+from safety.harness import DATABASE_WAYS
 
 SOURCE = "SELECT * FROM (VALUES (2, 'b'), (NULL, 'c'), (10, 'A'), (2, 'a')) AS t(n, s)"
 ORDERS = {
@@ -22,6 +23,7 @@ RAGGED = "SELECT n, repeat('x', (n % 3 / 2) * (n * 37 % 1900)) AS filler FROM ge
     [("order_by", {"partition_by": "true"}), ("order_by", {}), ("local_order_by", {"hash_by": "true"})],
     ids=["partition", "any", "hash"],
 )
+@DATABASE_WAYS
 def test_directions_and_nulls(operator, option, keys):
     for order, expected in ORDERS.items():
         rows = operator.rows(SOURCE, "cat", amps=1, **keys, **{option: order})

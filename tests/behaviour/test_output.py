@@ -4,6 +4,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
 import pytest
+from safety.harness import DATABASE_WAYS
 
 from stoperator import errors
 
@@ -120,6 +121,7 @@ def test_accepted_spellings(operator, quotechar):
     ] == ACCEPTED
 
 
+@DATABASE_WAYS
 def test_a_bad_value_is_named_with_its_line_and_column(operator):
     operator.execute(TYPES)
     wrong = []

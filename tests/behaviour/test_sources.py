@@ -2,8 +2,11 @@
 
 import psycopg
 import pytest
+from safety.harness import DATABASE_WAYS
 
 from stoperator import errors
+
+pytestmark = DATABASE_WAYS
 
 
 def columns(operator, table):

@@ -1,8 +1,11 @@
 """The table that a call creates or appends to."""
 
 import pytest
+from safety.harness import DATABASE_WAYS
 
 from stoperator import errors
+
+pytestmark = DATABASE_WAYS
 
 
 def table(operator, name):

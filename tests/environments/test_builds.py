@@ -130,6 +130,16 @@ def test_a_build_serves_with_and_without_confinement(db, index):
     assert lines(db, "shapes", "e") == ["2.0"]
 
 
+def test_an_unconfined_build_obeys_no_uv_settings_in_a_folder_above(db, server, index):
+    (stray := server.data / "uv.toml").write_text("no-index = true")
+    try:
+        with bubblewrap_at(db, None):
+            create(db, "e", index.option + "shapes")
+    finally:
+        stray.unlink()
+    assert lines(db, "shapes", "e") == ["2.0"]
+
+
 def test_only_the_idle_builds_of_removed_environments_are_cleared_away(db, index, builds):
     kept, recent, _ = (create(db, name, index.option + name) for name in ("paint", "shapes", "drawing"))
     for folder in builds():

@@ -43,7 +43,7 @@ def test_a_model_per_group(either_placement, sales):
         slope = LinearRegression().fit(group[["day"]], group.amount).coef_[0]
         return pd.DataFrame({"slope": [round(slope, 6)], "store": [group.store[0]]})
 
-    fitted = sales().groupby("store").apply(fit, returns="store int, slope float8")
+    fitted = sales().groupby("store").apply(fit, returns="store int, slope float8", amps=1)
     assert rows(fitted) == [(store, 1.5) for store in range(5)]
 
 

@@ -1,6 +1,7 @@
 """Finds what a call leaves behind, and holds the fixtures that the tests of failures share."""
 
 import json
+import sys
 import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 from support import unique, wait_until
 
 from stoperator.engine.launch.bubblewrap import why_unusable
+from stoperator.placement.server.relay import engine_name
 
 HOLD_40MB = "python3 -Sc 'import time; held = b\"x\" * (40 << 20); time.sleep(1000)'"
 
@@ -86,11 +88,12 @@ class Mark:
 
 
 def engines(server):
-    """The resident processes: the keeper, then the engine."""
+    """The resident processes: the keeper, then the engine. Another Python, as some tests install, has its own."""
+    command = ["stoperator.placement.server.resident", engine_name(sys.executable)]
     parents = {}
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            is_resident = "stoperator.placement.server.resident" in process.cmdline()
+            is_resident = process.cmdline()[-2:] == command
             if is_resident and server.data.samefile(process.cwd()):
                 parents[process] = process.parent()
     return sorted(parents, key=lambda process: parents[process] in parents)
@@ -138,6 +141,14 @@ class Checked:
         return raised.value
 
 
+# For what the planner and the load decide. Docker and Dask share both with client placement.
+DATABASE_WAYS = pytest.mark.parametrize("way", ["superuser", "ordinary", "client"], indirect=True)
+# For how a process is measured, which the placement has no part in.
+EACH_LAUNCHER_ONCE = pytest.mark.parametrize(
+    ("way", "checked"),
+    [("superuser", "confined"), ("docker", "confined"), ("superuser", "plain")],
+    indirect=True,
+)
 # Each way of tests/behaviour/conftest.py, and one more without confinement.
 EVERY_LAUNCHER = pytest.mark.parametrize(
     ("way", "checked"),

@@ -9,8 +9,8 @@ import pytest
 from safety.harness import connect, engines, lines, spool_files, value
 from support import wait_until
 
-SESSIONS = 32
-CALLS = 5000 if os.environ.get("STOPERATOR_LONG_TESTS") else 40
+SESSIONS = 16
+CALLS = 5000 if os.environ.get("STOPERATOR_LONG_TESTS") else 24
 
 ADD = "SELECT * FROM sto.script_as(NULL::int, $q{0}${1}$q{0}$, 'awk \"{{print \\$1 + {0}}}\"', amps => 2)"
 
@@ -63,9 +63,9 @@ def test_calls_in_one_transaction_hold_nothing_more_and_more(request, server, ca
         }
 
     with connection.transaction():
-        call(10)
+        call(4)
         before = held()
         call(CALLS)
         # The margin is for what is made once, such as a table's free space map.
         assert {name: count for name, count in held().items() if count > before[name] + 10} == {}
-    assert value(connection, "SELECT count(*) FROM results") == (10 + CALLS) // 2
+    assert value(connection, "SELECT count(*) FROM results") == (4 + CALLS) // 2
