@@ -1,5 +1,6 @@
 """The `stoperator` command."""
 
+import io
 import sys
 
 import typer
@@ -35,6 +36,9 @@ app.command()(admin.doctor)
 
 
 def main() -> None:
+    # Users' text may hold what the locale lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="stoperator")
     except Error as error:

@@ -30,7 +30,7 @@ def example(language):
 def nightly(write):
     write("score.py", SCORE)
     write("orders.csv", "store,day,amount\n1,2024-03-01,4\n1,2024-03-02,8\n2,2024-03-01,3\n2,2023-03-01,30\n")
-    return write("nightly.toml", 'tags = ["night"]\n' + example("toml"))
+    return write("nightly.toml", 'tags = ["night", "café"]\n' + example("toml"))
 
 
 def test_the_manuals_job_from_create_to_drop(cli, nightly, rows):
@@ -45,7 +45,8 @@ def test_the_manuals_job_from_create_to_drop(cli, nightly, rows):
     logs = "Job log:\n  scoring \\x1b[31m 2\nError log:\n  a warning\n"
     for run_id in (listed[0]["run"], re.search(r"runs (\w+)", done.stdout)[1]):
         assert cli("runs", run_id).stdout.endswith(logs)
-    described = cli("job", "describe", "nightly").stdout
+    described = cli("job", "describe", "nightly", env={"PYTHONIOENCODING": "ascii"}).stdout
+    assert "caf\\xe9" in described
     assert "--cutoff (required) the least good total" in described and "succeeded" in described
 
     nightly.with_name("orders.csv").unlink()

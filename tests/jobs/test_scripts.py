@@ -7,7 +7,16 @@ import subprocess
 import pytest
 from support import STOPERATOR, wait_until
 
-from stoperator import CannotResume, InvalidJob, Job, JobFailed, LimitExceeded, drop_job, run_job
+from stoperator import (
+    CannotResume,
+    InvalidJob,
+    Job,
+    JobFailed,
+    LimitExceeded,
+    create_context,
+    drop_job,
+    run_job,
+)
 
 pytestmark = pytest.mark.usefixtures("context")
 
@@ -127,3 +136,18 @@ def test_folders_that_another_machine_has_overtaken_are_not_resumed(db, tmp_path
     monkeypatch.setenv("STOPERATOR_HOME", str(tmp_path / "one"))
     with pytest.raises(CannotResume):
         run_job("j", resume=True)
+
+
+def test_an_ordinary_roles_datastar_script_previews_on_the_earlier_tasks_sample(login, write):
+    write(
+        "s.py",
+        """
+        from datastar import *
+        sandbox = Project.connect_to("public").get_sandbox()
+        sandbox.write_table(sandbox.read_table("a"), "b")
+        """,
+    )
+    with create_context(login()):
+        job = Job("j", parameters={"n": 1}).add_task("a", sql="SELECT :n AS n", into="a")
+        job.add_task("b", script="s.py", inputs="a", into="b").execute()
+        assert job.preview(parameters={"n": 2})["b"].tables["b"]["n"].tolist() == [2]

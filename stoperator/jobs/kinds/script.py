@@ -56,4 +56,5 @@ def script_task(step: Step, inputs: Mapping[str, str]) -> ScriptTask:
         memory_limit=task.get("memory"),
         tags=step.tags,
         sample_rows=step.sample,
+        stand_ins=step.stand_ins,
     )

@@ -135,6 +135,8 @@ class Desk:
                 self.written[table].fill(_PENDING)
                 yield Source.of(self._connection, _PENDING.as_string(), self._task)
             return
+        if table.schema == self._task.project and table.name in self._task.stand_ins:
+            table = TableName(names.TEMPORARY_SCHEMA, table.name)
         if not self._task.reads_any_table and not (exists and self._is_input(table)):
             raise PermissionDenied(
                 f"the script may read only its inputs, and {names.quoted(*table)} is not one",

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -71,6 +71,8 @@ class ScriptTask:
     # For a preview: at most this many rows of each table that the script reads. A declared column
     # that it does not produce is then NULL, so that the preview can show the difference.
     sample_rows: int | None = None
+    # Also for a preview: the project's tables that temporary ones of the same names stand in for.
+    stand_ins: Collection[str] = ()
 
 
 class Logs(NamedTuple):
