@@ -44,18 +44,14 @@ def _cluster(workers: int) -> Iterator[Client]:
 
 
 def _by_group(context: Context, table: str, function: Callable[..., Any]) -> Callable[[], Any]:
-    return partial(
-        DataFrame(table, ctx=context).groupby("store").apply, function, returns=TOTALS, amps=_amps(context)
-    )
+    """On Dask, with an AMP for each worker."""
+    amps = 2 if context.placement_name == "client" else None
+    return partial(DataFrame(table, ctx=context).groupby("store").apply, function, returns=TOTALS, amps=amps)
 
 
-def _amps(context: Context) -> int | None:
-    return 2 if context.placement_name == "client" else None
-
-
-def _script(context: Context, table: str, command: str, **options: Any) -> Callable[[], Any]:
+def _script(context: Context, table: str, command: str, amps: int = 2, **options: Any) -> Callable[[], Any]:
     source = DataFrame(table, ctx=context)
-    return Script(source, script_command=command, returns="*", amps=_amps(context), **options).execute_script
+    return Script(source, script_command=command, returns="*", amps=amps, **options).execute_script
 
 
 def scaling(bench: Bench) -> None:
@@ -79,21 +75,28 @@ def scaling(bench: Bench) -> None:
 
 
 def coordination(bench: Bench) -> None:
+    """Client placement with as many AMPs starts the same processes, and has no cluster to coordinate."""
     count = bench.scaled(64)
     table = bench.table("naps", GROUPS.format(groups=count))
-    times: dict[str, float] = {}
-    with _cluster(1) as client, create_context(bench.url, placement=client) as context:
-        nap = _script(context, table, f"sleep {NAP_SECONDS}; cat", data_partition_column="store")
+    nap = partial(_script, table=table, command=f"sleep {NAP_SECONDS}; cat", data_partition_column="store")
+    with (
+        _cluster(1) as client,
+        create_context(bench.url, placement=client) as there,
+        create_context(bench.url, placement="client") as here,
+    ):
         for workers in (1, 2, 4, 8):
             client.cluster.scale(workers)
             client.wait_for_workers(workers)
             # A new worker's first task imports stoperator.
-            _script(context, table, "cat")()
+            _script(there, table, "cat", workers)()
+            runners = {f"{workers} worker(s)": nap(there, amps=workers)}
+            if workers == 8:
+                runners["client placement"] = nap(here, amps=workers)
             title = (
                 f"{count} partitions that sleep {NAP_SECONDS} s; at best {count * NAP_SECONDS / workers:g} s"
             )
-            times |= bench.race(title, {f"{workers} worker(s)": nap}, bench.digest)
-    bench.target(times, "8 worker(s)", "1 worker(s)", 7)
+            times = bench.race(title, runners, bench.digest)
+    bench.target(times, "8 worker(s)", "client placement", 1 / 1.2)
 
 
 def overhead(bench: Bench) -> None:
