@@ -44,8 +44,10 @@ def start_engine(python: str, engine: str) -> None:
     import subprocess
 
     starter = [python, "-P", "-m", "stoperator.placement.server.resident", engine]
-    # One heap. With one for each thread and another for Arrow, each keeps the most that it ever held.
-    variables = os.environ | {"MALLOC_ARENA_MAX": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+    # One heap. With one for each thread and another for Arrow, each keeps the most that it ever held. And no
+    # caches of small pieces: those left over from Arrow's aligned blocks would keep freed ones from merging.
+    heap = "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
+    variables = os.environ | {"GLIBC_TUNABLES": heap, "ARROW_DEFAULT_MEMORY_POOL": "system"}
     subprocess.run(starter, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, env=variables, check=False)
 
 
