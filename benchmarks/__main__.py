@@ -9,7 +9,7 @@ Exits 1 if a target is missed. docs/performance.md explains the figures.
 import argparse
 import os
 
-from benchmarks import cluster, functions, lines, script_task, shapes, transfer
+from benchmarks import cluster, functions, interfaces, lines, script_task, shapes, transfer
 from benchmarks.bench import Bench
 from stoperator.admin.embedded import database_url
 
@@ -21,6 +21,7 @@ BENCHMARKS = {
     "small-groups": functions.small_groups,
     "transfer": transfer.transfer,
     "script-task": script_task.script_task,
+    "interfaces": interfaces.interfaces,
     "options": shapes.options,
     "inputs": shapes.inputs,
     "growth": shapes.growth,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+import psutil
 import psycopg
 
 from stoperator import execute_sql
@@ -91,13 +92,16 @@ class Bench:
         All results must have the same digest, except those of runners whose name is in brackets.
         """
         timings: dict[str, list[float]] = {name: [] for name in runners}
+        busy: dict[tuple[str, float], float] = {}
         expected = None
         for _ in range(rounds or self.rounds):
             for name, runner in runners.items():
                 gc.collect()
+                psutil.cpu_percent()
                 started = time.perf_counter()
                 result = runner()
                 timings[name].append(time.perf_counter() - started)
+                busy[name, timings[name][-1]] = psutil.cpu_percent()
                 if digest and not name.startswith("("):
                     found = digest(result)
                     expected = found if expected is None else expected
@@ -106,10 +110,10 @@ class Bench:
                 del result
         print(f"\n{title}")
         for name, taken in timings.items():
-            print(
-                f"  {name:<44}{min(taken):9.3f} s   (first {taken[0]:.3f}, worst {max(taken):.3f})",
-                flush=True,
+            details = (
+                f"first {taken[0]:.3f}, worst {max(taken):.3f}, cores {busy[name, min(taken)]:.0f}% busy"
             )
+            print(f"  {name:<44}{min(taken):9.3f} s   ({details})", flush=True)
         return {name: min(taken) for name, taken in timings.items()}
 
     def target(self, times: dict[str, float], ours: str, peer: str, ratio: float) -> None:

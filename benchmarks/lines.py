@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 from functools import cache, partial
+from tempfile import NamedTemporaryFile
 
 from benchmarks.bench import SCRIPTS, Bench, Runners
 from stoperator import DataFrame, Script, create_context
@@ -51,12 +52,15 @@ def stream(bench: Bench) -> None:
         "run",
         "--url",
         bench.url,
-        "--source",
-        sales,
-        "--into",
-        "result",
+        f"--source={sales}",
+        "--into=result",
     ]
-    with create_context(bench.url) as server, create_context(bench.url, placement="client") as client:
+    with (
+        create_context(bench.url) as server,
+        create_context(bench.url, placement="client") as client,
+        NamedTemporaryFile() as exported,
+    ):
+        shell(f"{export} > {exported.name}")
 
         def execute_script(context: object) -> DataFrame:
             return Script(
@@ -80,6 +84,7 @@ def stream(bench: Bench) -> None:
             "(COPY out and in, with no script)": partial(
                 shell, f"{export} | {load}; {psql(bench, 'DROP TABLE result')}"
             ),
+            "(the script alone, on one core)": partial(shell, f"{script} < {exported.name} > /dev/null"),
         }
         if bench.has_plpython:
             db.execute(PLPYTHON)
