@@ -7,6 +7,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import forked
 import psycopg
 import pytest
 from psycopg import sql
@@ -95,11 +96,13 @@ def role_url(server, database_url):
 
 @pytest.fixture
 def cli(database_url):
-    """Runs the real command against the test's database. Also takes `env` and `cwd`."""
+    """Runs the real command against the test's database. With `env`, even its interpreter is new."""
 
-    def command(*arguments, input=None, env=None, **options):
-        env = {"STOPERATOR_URL": database_url} | (env or {})
-        return run(STOPERATOR, *arguments, input=input, env=env, **options)
+    def command(*arguments, env=None, **options):
+        variables = {"STOPERATOR_URL": database_url}
+        if env is None and options.keys() <= {"input", "cwd", "check"}:
+            return forked.stoperator(arguments, variables, **options)
+        return run(STOPERATOR, *arguments, env=variables | (env or {}), **options)
 
     return command
 
