@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import shutil
+import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from stoperator.errors import SetupError
@@ -21,16 +22,16 @@ def fetch(requirement: str, prefix: Path) -> None:
     """Install a package and what it needs. A prefix cannot be moved, so a marker shows that it is whole."""
     print(f"Fetching {requirement} from conda-forge into {prefix}", file=sys.stderr)
     shutil.rmtree(prefix, ignore_errors=True)
-    try:
-        # A notebook's own thread already runs an event loop.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, _install(requirement, prefix)).result()
-    except Exception as error:  # rattler's errors share no base class
+    # In a process of its own, because rattler's threads can crash a Python that exits soon after.
+    fetcher = subprocess.run(
+        [sys.executable, "-P", "-m", __name__, requirement, prefix], stdout=subprocess.PIPE, text=True
+    )
+    if fetcher.returncode:
         raise SetupError(
             f"could not fetch {requirement} from conda-forge",
-            detail=str(error),
+            detail=fetcher.stdout.strip(),
             hint="Check the network, or install it with the system's package manager.",
-        ) from None
+        )
     (prefix / _COMPLETE).touch()
 
 
@@ -41,3 +42,12 @@ async def _install(requirement: str, prefix: Path) -> None:
         ["conda-forge"], [requirement], virtual_packages=rattler.VirtualPackage.detect()
     )
     await rattler.install(packages, prefix, show_progress=True)
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(_install(sys.argv[1], Path(sys.argv[2])))
+    except Exception as error:  # rattler's errors share no base class
+        print(error, flush=True)
+        os._exit(1)
+    os._exit(0)
