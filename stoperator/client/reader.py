@@ -9,6 +9,7 @@ import tempfile
 import zlib
 from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -51,12 +52,17 @@ def read_file(
     """
     texts = (text_columns,) if isinstance(text_columns, str) else tuple(text_columns)
     options = Options(delimiter, quote, header, skip_rows, encoding, date_order, decimal, texts)
-    if _suffix(Path(path)) in PARQUET:
+    return read_as_asked(Path(path), options)
+
+
+def read_as_asked(path: Path, options: Options, declared_text: Collection[str] = ()) -> pa.RecordBatchReader:
+    """Refuses an option that would do nothing. `declared_text` are a table's text columns, which the file may lack."""
+    if _suffix(path) in PARQUET:
         options.allow_only("Parquet")
-    elif _suffix(Path(path)) in JSON:
+    elif _suffix(path) in JSON:
         options.allow_only("JSON", "encoding", "date_order", "text_columns")
-    rows = read(Path(path), options)
-    for name in texts:
+    rows = read(path, replace(options, text_columns=(*options.text_columns, *declared_text)))
+    for name in options.text_columns:
         column_named(name, rows.schema.names, owner=str(path))
     return rows
 

@@ -65,6 +65,12 @@ def test_appended_rows_take_the_tables_types(load, write, rows):
     assert rows("TABLE t") == [("007", 1), ("1.50", None), ("8", 2)]
 
 
+def test_an_appended_file_may_lack_a_text_column_of_the_table(load, write, rows):
+    load(write("in.csv", "note,n\na,1\n"), into="t")
+    load(write("in.csv", "n\n2\n"), into="t", mode="append")
+    assert rows("TABLE t") == [("a", 1), (None, 2)]
+
+
 def test_a_folder_makes_a_table_of_each_file_and_sheet(load, write, rows, tmp_path):
     write("data/2024 Sales.CSV", "n\n1\n")
     write("data/notes.txt", "no table")

@@ -15,8 +15,10 @@ import pyarrow as pa
 from psycopg import sql
 
 from stoperator.client.names import quoted
-from stoperator.client.reader import read_file
+from stoperator.client.reader import read_as_asked
+from stoperator.client.reading.options import Options
 from stoperator.client.upload import upload
+from stoperator.engine.temporary import own_prefix
 from stoperator.errors import Error, InvalidTarget
 from stoperator.jobs import keys
 from stoperator.jobs.kinds.load_sources import Source, sources_of
@@ -32,7 +34,7 @@ _OPTION_IN_HINT = re.compile(r"--[a-z-]+(?: \S+)? \(read_file's (\w+)=(.*?)\)(?=
 
 @contextmanager
 def work(step: Step) -> Iterator[list[WrittenTable]]:
-    with tempfile.TemporaryDirectory(prefix="stoperator-") as scratch, _warnings_logged(step):
+    with tempfile.TemporaryDirectory(prefix=own_prefix()) as scratch, _warnings_logged(step):
         by_table: dict[TableName, list[Source]] = defaultdict(list)
         for source in sources_of(step, Path(scratch)):
             by_table[step.target(step.task.get("into") or _table_name(source))].append(source)
@@ -75,10 +77,10 @@ def _types_in_force(step: Step, name: TableName) -> dict[str, str]:
 def _stage(step: Step, source: Source, as_text: Collection[str]) -> str:
     stage = scratch_name()
     options = {key: step.task.get(key) for key in keys.READING if key in step.task.keys} | source.options
-    options["text_columns"] = [*options.get("text_columns", ()), *as_text]
+    options["text_columns"] = tuple(options.get("text_columns", ()))
     types = {column: _type(step, kind) for column, kind in step.task.get("types", {}).items()}
     try:
-        rows = read_file(source.path, **options)
+        rows = read_as_asked(source.path, Options(**options), as_text)
         batches = pa.RecordBatchReader.from_batches(rows.schema, _batches(step, rows))
         count = upload(step.connection, sql.SQL(stage), batches, types=types)
     except Error as error:
