@@ -12,6 +12,7 @@ from glob import glob
 from pathlib import Path
 
 from stoperator.admin import conda
+from stoperator.engine import machine
 from stoperator.errors import SetupError
 
 POSTGRES_VERSIONS = range(14, 19)
@@ -79,7 +80,15 @@ def bubblewrap(tools: Path, *, fetch: bool) -> Path | None:
             conda.fetch("bubblewrap >={}.{}".format(*OLDEST_BUBBLEWRAP), prefix)
         except SetupError as error:
             print(f"{error}\nUntil then scripts run unconfined, and for superusers only.", file=sys.stderr)
-    return prefix / "bin" / "bwrap" if conda.is_fetched(prefix) else None
+    if not conda.is_fetched(prefix):
+        return None
+    program, link = prefix / "bin" / "bwrap", machine.fetched_bubblewrap()
+    # Jobs and client placement start their scripts outside the server, and look for it there.
+    if not link.exists():
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(program)
+    return program
 
 
 def _machine_folders() -> Iterator[Path]:

@@ -23,15 +23,14 @@ def worker(
     url: Url = None,
 ) -> None:
     """Run this role's submitted and scheduled jobs on this machine, one at a time."""
-    import shutil
-
     from stoperator.cli.job_report import print_task_run
     from stoperator.cli.session import warn
     from stoperator.engine.launch.bubblewrap import why_unusable
+    from stoperator.engine.launch.choose import local_bubblewrap
     from stoperator.jobs.worker import Worker
 
     site = site_of(url, placement, network, read_folder, write_folder, secret)
-    if reason := why_unusable(shutil.which("bwrap")):
+    if reason := why_unusable(local_bubblewrap()):
         warn(f"{reason}, so the jobs' scripts can do all that this account can")
     with site.session() as connection:
         [(role,)] = connection.execute("SELECT current_user FROM sto._own_ticket")

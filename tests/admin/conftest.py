@@ -11,6 +11,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 from support import ROOT, STOPERATOR, require, run, unique
 
+from stoperator.admin.account import user_namespace
 from stoperator.admin.embedded import EmbeddedServer
 
 
@@ -82,6 +83,9 @@ def public_python():
 
 @pytest.fixture
 def path_without(scratch, monkeypatch):
+    # Its answer is kept, so it must not come from a folder that ends with the test.
+    user_namespace()
+
     def hide(*names):
         folder = scratch / "path"
         folder.mkdir()

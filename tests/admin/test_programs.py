@@ -18,7 +18,7 @@ def bare_machine(path_without, monkeypatch):
 
 
 def test_a_bare_machine_gets_both_from_conda_forge_and_the_cluster_keeps_its_version(
-    own, bare_machine, monkeypatch, capfd
+    own, bare_machine, stoperator, monkeypatch, capfd
 ):
     require(sys.platform == "linux", "bubblewrap is for Linux")
     try:
@@ -31,7 +31,11 @@ def test_a_bare_machine_gets_both_from_conda_forge_and_the_cluster_keeps_its_ver
         [(bubblewrap,)] = db.execute("SELECT bubblewrap FROM sto._installation")
         assert bubblewrap.startswith(str(own.tools))
         db.execute("SELECT * FROM sto.script('SELECT 1', 'cat', returns => 'n int') AS t(n int)")
-        assert db.execute("SELECT confined FROM sto.runs").fetchall() == [(True,)]
+        stoperator("run", "--placement", "client", "--returns", "n int", "echo 1", check=True)
+        assert dict(db.execute("SELECT placement, confined FROM sto.runs").fetchall()) == {
+            "server": True,
+            "client": True,
+        }
     assert capfd.readouterr().err.count("Fetching") == 2
     own.release()
 

@@ -14,8 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import platformdirs
-
+from stoperator.engine import machine
 from stoperator.engine.environments import recipe
 
 # sto._draft_environment reads it too.
@@ -25,8 +24,7 @@ WAIT_SECONDS = 0.05
 
 def personal() -> Path:
     """For an engine on the user's own machine."""
-    home = os.environ.get("STOPERATOR_HOME") or platformdirs.user_cache_path("stoperator")
-    return Path(home).expanduser().resolve() / "environments"
+    return machine.personal_folder() / "environments"
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from stoperator.engine import machine
 from stoperator.engine.launch import bubblewrap
 from stoperator.engine.launch.launcher import Launcher
 from stoperator.engine.launch.plain import PlainLauncher
@@ -28,4 +29,10 @@ def host_launcher(
 
 def local_launcher(plan: Plan) -> Launcher:
     """For an engine outside the server."""
-    return host_launcher(plan, shutil.which("bwrap"))
+    return host_launcher(plan, local_bubblewrap())
+
+
+def local_bubblewrap() -> str | None:
+    """The first that works, else the first that there is."""
+    found = filter(None, map(shutil.which, ["bwrap", str(machine.fetched_bubblewrap())]))
+    return min(found, key=lambda program: bubblewrap.why_unusable(program) is not None, default=None)
