@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 
 from psycopg import sql
 
@@ -29,8 +31,14 @@ def run_now(context: Context, call: Call, on_run: Callable[[Run], None]) -> Rela
             raise
     on_run(Run(outcome.run_id, ctx=context))
     if outcome.warning:
-        warnings.warn(outcome.warning, stacklevel=3)
+        warnings.warn(outcome.warning, stacklevel=_frames_of_ours() + 1)
     return of_existing(context, result.table)
+
+
+def _frames_of_ours() -> int:
+    """From our caller up, so that a warning names the user's own line."""
+    packages = (entry.frame.f_globals.get("__name__", "").split(".")[0] for entry in inspect.stack(0)[1:])
+    return len(list(takewhile("stoperator".__eq__, packages)))
 
 
 def as_view(context: Context, call: Call) -> Relation:

@@ -166,8 +166,9 @@ def test_skip_loses_only_the_groups_that_fail_or_crash(either_placement):
         return group
 
     data = DataFrame.from_query("SELECT n / 2 AS k, n FROM generate_series(0, 799) AS n")
-    with pytest.warns(errors.PartitionsSkipped, match="3 "):
+    with pytest.warns(errors.PartitionsSkipped, match="3 ") as warned:
         result = data.groupby("k").apply(fit, returns="*", on_error="skip", amps=1)
+    assert warned.pop(errors.PartitionsSkipped).filename == __file__
     assert rows(result) == [(n // 2, n) for n in range(800) if n // 2 not in (100, 200, 300)]
     instances = last_run().instances
     failed = dict(instances[instances.state == "failed"][["key", "error"]].to_numpy())
