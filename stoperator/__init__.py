@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     )
     from stoperator.client.files import install_file, list_files, remove_file
     from stoperator.client.function_methods import GroupBy
-    from stoperator.client.loading import copy_to_sql, load_example_data
+    from stoperator.client.loading import copy_to_sql, db_drop_table, load_example_data
     from stoperator.client.names import in_schema
     from stoperator.client.plain_sql import execute_sql
     from stoperator.client.preview import display
@@ -221,6 +221,7 @@ __all__ = [
     "copy_to_sql",
     "create_context",
     "create_environment",
+    "db_drop_table",
     "display",
     "drop_job",
     "execute_sql",

@@ -54,6 +54,7 @@ class Context(sqlalchemy.Engine):
     Job = _InThisContext()
     Script = _InThisContext()
     copy_to_sql = _InThisContext()
+    db_drop_table = _InThisContext()
     create_environment = _InThisContext()
     drop_job = _InThisContext()
     execute_sql = _InThisContext()

@@ -1,4 +1,4 @@
-"""Brings data from outside into tables."""
+"""Brings data from outside into tables, and drops them."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ from stoperator.client.context import Context, context_or_current
 from stoperator.client.dataframe import DataFrame, Names
 from stoperator.client.declarations import Declared
 from stoperator.client.errors import ConflictingArguments, WrongValue
-from stoperator.client.names import TableName, find_table
+from stoperator.client.names import TableName, find_table, table_named
 from stoperator.client.storing import store
+from stoperator.errors import UndefinedObject
 
 _EXAMPLE_TABLES = ("barrier", "barrier_new")
 _EXAMPLE_TYPES = {"id": "integer", "name": "varchar(25)"}
@@ -84,6 +85,22 @@ def _with_index(data: object, index_label: Names | None) -> pd.DataFrame:
         raise WrongValue(
             f"the index cannot become a column: {error}", hint="Give another index_label."
         ) from None
+
+
+def db_drop_table(table_name: str, schema_name: str | None = None, *, ctx: Context | None = None) -> bool:
+    """Drop a table. A missing one is an error, and so is one that a view reads.
+
+    >>> copy_to_sql(pandas.DataFrame({"n": [1]}), "scratch")
+    >>> db_drop_table("scratch")
+    True
+    """
+    with context_or_current(ctx).session() as session:
+        wanted = table_named(session, table_name, schema_name)
+        table = find_table(session, wanted)
+        if table is None:
+            raise UndefinedObject(f"table {wanted} does not exist", hint="Check its name and its schema.")
+        session.execute(f"DROP TABLE {table}")
+    return True
 
 
 def load_example_data(function_name: str, table_name: Names, *, ctx: Context | None = None) -> None:

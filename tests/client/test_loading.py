@@ -17,6 +17,13 @@ def people(request, context, tmp_path):
     return {"pandas": PEOPLE, "frame": DataFrame(PEOPLE), "file": tmp_path / "people.csv"}[request.param]
 
 
+def test_a_table_is_dropped_by_its_name_in_any_case(context):
+    copy_to_sql(PEOPLE, "People")
+    assert stoperator.db_drop_table("people", schema_name="PUBLIC")
+    with pytest.raises(stoperator.UndefinedObject, match='"People" does not exist'):
+        stoperator.db_drop_table("People")
+
+
 def test_create_append_replace_and_fail(people):
     copy_to_sql(people, "people", types={"ID": DECIMAL(5, 1), "name": VARCHAR(3)})
     assert DataFrame("people").dtypes.tolist() == ["numeric(5,1)", "character varying(3)"]
