@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALLED := .venv/.installed
 READY := .venv/.ready
 
 .PHONY: demo test lint bench setup
 
-demo: $(READY)
+demo: $(INSTALLED)
 	$(BIN)/stoperator demo
 
 test: $(READY)
@@ -20,6 +21,11 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks
 
 setup: $(READY)
+
+$(INSTALLED): pyproject.toml | $(BIN)/pip
+	@echo 'Installing stoperator and its libraries into .venv. The first time takes about a minute.'
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
 
 $(READY): pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
