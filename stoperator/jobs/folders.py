@@ -57,7 +57,7 @@ class RunFolders:
             if file.tell():
                 file.seek(0)
                 with tarfile.open(fileobj=file, mode="r:") as archive:
-                    archive.extractall(self.project, filter=_unpacked)
+                    _unpack(archive, self.project)
 
     def check_size(self, connection: Connection) -> None:
         with _errors("measured"):
@@ -86,11 +86,21 @@ class RunFolders:
         return sha256(ascii(listing).encode()).hexdigest()
 
 
-def _unpacked(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
-    """Nothing lands outside the folder. A link may lead anywhere, since only a script follows it."""
-    if member.issym():
-        return tarfile.tar_filter(member, folder).replace(uid=None, gid=None, uname=None, gname=None)  # type: ignore[arg-type]
-    return tarfile.data_filter(member, folder)
+def _unpack(archive: tarfile.TarFile, folder: Path) -> None:
+    """A link may lead anywhere, since only a script follows it. Debian 12's Python has no safe extractall."""
+    for member in archive:
+        path = Path(os.path.realpath(folder / member.name))
+        if not path.is_relative_to(folder.resolve()):
+            raise tarfile.TarError(f"{member.name!r} would be outside it")
+        if member.isdir():
+            path.mkdir(parents=True, exist_ok=True)
+        elif member.issym():
+            path.symlink_to(member.linkname)
+        elif content := archive.extractfile(member):
+            with path.open("xb") as file:
+                shutil.copyfileobj(content, file)
+            path.chmod(member.mode & 0o755 | 0o600)
+            os.utime(path, (member.mtime, member.mtime))
 
 
 def _entries(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
