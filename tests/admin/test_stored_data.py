@@ -1,0 +1,112 @@
+"""What users have stored opens whole after a dump, a restore and an upgrade."""
+
+import hashlib
+import shutil
+
+import psycopg
+import pytest
+from support import run
+
+from stoperator import DataFrame, Job, JobFailed, Script, create_context, resources, run_job
+from stoperator.admin.embedded import EmbeddedServer
+
+# Longer than one stored part.
+MODEL = bytes(range(256)) * 5000
+SUMMARY = "echo $TOKEN $(sha256sum < model.bin | cut -c-64)"
+# These describe the installation, and an upgrade changes them.
+NOT_DATA = {"_installation", "_migrations"}
+
+
+def fill(server):
+    """Something in every table, made as users would make it."""
+    with psycopg.connect(server.url(), autocommit=True) as admin:
+        admin.execute("""
+            CREATE ROLE ann LOGIN IN ROLE sto_author;
+            CREATE SCHEMA ann AUTHORIZATION ann;
+            SELECT sto.set_limit('line', '7MB'), sto.create_environment('bare', ''),
+                sto.create_authorization('scoring', secrets => '{"TOKEN": "é"}'),
+                sto.grant_authorization('scoring', 'ann'), sto.grant_scripts('source', 'ann')""")
+    with create_context(server.url(user="ann"), placement="client") as ann:
+        ann.execute("SELECT sto.install_file('model', 'model.bin', %s)", [MODEL])
+        ann.execute(f"""
+            SELECT sto.create_operator('summary', '{SUMMARY}', returns => 'line text', auth => 'scoring',
+                environment => 'bare', amps => 1, tags => '{{server}}');
+            CREATE VIEW summarized AS SELECT * FROM summary();
+            CREATE TABLE divisor AS SELECT 1 AS n;
+            TABLE summarized""")
+        Script(DataFrame("divisor"), script_command="cat", returns="*", tags=["client"]).execute_script()
+        script = server.home / "count.sh"
+        script.write_text("echo >> project/runs; wc -l < project/runs")
+        job = Job("nightly", project="ann", schedule="@daily", parameters={"step": 10})
+        job.add_task("count", script=script, returns="n int", into="counted")
+        job.add_task("append", sql="SELECT :step::int AS step", into="steps", mode="append")
+        job.add_task("divide", sql="SELECT 1 / n AS n FROM divisor", into="divided")
+        job.execute()
+        ann.execute("UPDATE divisor SET n = 0")
+        with pytest.raises(JobFailed):
+            run_job("nightly", {"step": 20})
+
+
+def catalog(server):
+    with psycopg.connect(server.url()) as admin:
+        tables = {
+            name for (name,) in admin.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'sto'")
+        }
+        return {
+            name: sorted(row for (row,) in admin.execute(f"SELECT stored::text FROM sto.{name} AS stored"))
+            for name in tables - NOT_DATA
+        }
+
+
+def logged(server):
+    with psycopg.connect(server.url(user="ann")) as ann:
+        query = "SELECT tag, count(*) FROM sto.runs JOIN sto.instances USING (run_id), unnest(tags) AS tag GROUP BY 1"
+        return dict(ann.execute(query).fetchall())
+
+
+def assert_usable(server, restart):
+    with create_context(server.url(user="ann")) as ann:
+        assert ann.execute("TABLE summarized").fetchall() == [(f"é {hashlib.sha256(MODEL).hexdigest()}",)]
+        ann.execute("UPDATE divisor SET n = 1")
+        run_job("nightly", restart=restart, resume=not restart)
+        # The failed run's project folder was never saved, and what it appended is not appended again.
+        assert ann.execute("TABLE counted").fetchall() == [(2,)]
+        steps = ann.execute("SELECT array_agg(step ORDER BY step) FROM steps").fetchall()
+        assert steps == [([10, 10, 20] if restart else [10, 20],)]
+
+
+def move(source, destination):
+    """As docs/deployment.md has it."""
+    dump = run(source.bin / "pg_dumpall", "--clean", "--if-exists", "-d", source.url("postgres"), check=True)
+    restored = run(
+        destination.bin / "psql", "-Xq", destination.url("postgres"), input=dump.stdout, check=True
+    )
+    errors = [line for line in restored.stderr.splitlines() if "ERROR" in line]
+    assert errors == ["ERROR:  current user cannot be dropped", 'ERROR:  role "postgres" already exists']
+
+
+def test_everything_survives_a_move_and_an_upgrade(own, made, stopped_cluster, scratch, monkeypatch):
+    own.acquire()
+    fill(own)
+    stored = catalog(own)
+    assert [name for name, rows in stored.items() if not rows] == []
+
+    other = EmbeddedServer(scratch / "other")
+    shutil.copytree(stopped_cluster, other.folder, symlinks=True)
+    other.acquire()
+    move(own, other)
+    assert catalog(other) == stored
+    own.release()
+    other.release()
+
+    monkeypatch.setattr(resources, "SQL", shutil.copytree(resources.SQL, scratch / "sql"))
+    (resources.SQL / "migrations" / "9999-later.sql").write_text("CREATE INDEX later ON sto._files (owner)")
+    # A dump leaves out the server's own run log, and the folders of a failed job.
+    for server, log in ((own, {"client": 1, "server": 1}), (other, {"client": 1})):
+        monkeypatch.setenv("STOPERATOR_HOME", str(server.home))
+        with psycopg.connect(server.acquire()) as admin:
+            assert admin.execute("SELECT to_regclass('sto.later')::text").fetchall() == [("sto.later",)]
+        assert catalog(server) == stored
+        assert logged(server) == log
+        assert_usable(server, restart=server is other)
+        server.release()
