@@ -30,7 +30,8 @@ def placement_named(name: str | Client, connect: Callable[[], Connection]) -> Pl
     cluster = _dask_cluster(name)
     if find_spec("distributed") is None:
         raise SetupError(
-            "Dask placement needs Dask, which is not installed", hint="pip install 'stoperator[dask]'"
+            "Dask placement needs Dask, which is not installed",
+            hint="In stoperator's folder: pip install '.[dask]'",
         )
     from stoperator.placement.dask.placement import DaskPlacement
 

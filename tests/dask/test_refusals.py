@@ -61,7 +61,7 @@ def test_a_wrong_placement_shows_the_right_form(name):
 
 def test_without_the_extra(monkeypatch, closed_port):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(errors.SetupError, match=r"pip install 'stoperator\[dask\]'"):
+    with pytest.raises(errors.SetupError, match=r"pip install '\.\[dask\]'"):
         placement_named(f"dask://127.0.0.1:{closed_port}", None)
 
 
@@ -95,7 +95,7 @@ def test_a_worker_without_stoperator_or_with_another_version(empty, start, tmp_p
     (tmp_path / "stoperator-0.0.1.dist-info" / "METADATA").write_text("Name: stoperator\nVersion: 0.0.1\n")
     error = failure(start, empty.url)
     assert f"worker at {address} has stoperator 0.0.1" in error.message
-    assert "pip install 'stoperator[dask]==" in error.hint
+    assert "with its dask extra" in error.hint
 
 
 def test_a_worker_whose_port_is_closed_to_the_caller(empty, start, closed_port):

@@ -75,7 +75,8 @@ class Task:
         except Exception as error:
             return EngineUnavailable(f"the run's Dask task failed: {error!r}", hint="Read the workers' logs.")
         return EngineUnavailable(
-            unfitness, hint=f"On every worker: pip install 'stoperator[dask]=={_VERSION}'. Then restart them."
+            unfitness,
+            hint=f"Install stoperator {_VERSION} with its dask extra on every worker, and restart them.",
         )
 
     def close(self) -> None:
