@@ -2,13 +2,11 @@
 
 import doctest
 import inspect
-import re
 import subprocess
 import sys
 
 import pandas
 import pytest
-from support import ROOT
 
 import stoperator
 from stoperator import resources
@@ -44,12 +42,6 @@ def test_the_examples_in_docstrings(barrier, context, database_url, monkeypatch)
             runner.run(test, out=report.append)
         context.execute("SELECT sto.remove_file(identifier) FROM sto.files")
     assert not report, "".join(report)
-
-
-def test_the_example_in_the_manual(context, database_url, monkeypatch, capsys):
-    monkeypatch.setenv("STOPERATOR_URL", database_url)
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1], {})
-    assert capsys.readouterr().out.split() == ["store", "mean", "0", "north", "3.0", "1", "south", "5.0"]
 
 
 def test_importing_the_package_and_its_errors_is_light():

@@ -8,8 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 from environments.index import Index
+from manual import block_for
 from safety.harness import value
-from support import ROOT, run
+from support import run
 
 import stoperator
 from stoperator import Script, errors
@@ -168,7 +169,7 @@ def test_the_commands_and_replay(cluster, cli):
 
 
 def test_the_manuals_example_runs(cluster, database_url):
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/dask.md").read_text(), re.DOTALL)
+    example = block_for(__file__, "python")
     example, count = re.subn(r'Client\(".*?"\)', f"Client({cluster.client.scheduler.address!r})", example)
     assert count == 1
     done = run(sys.executable, "-c", example, env={"STOPERATOR_URL": database_url})

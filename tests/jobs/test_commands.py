@@ -4,12 +4,11 @@ import json
 import re
 
 import pytest
-from support import ROOT
+from manual import block_for
 
 from stoperator import Job
 from stoperator.jobs.templates import new_job, templates
 
-MANUAL = (ROOT / "docs/jobs.md").read_text()
 SCORE = """
     import argparse, sys
     from domomagic import *
@@ -22,15 +21,11 @@ SCORE = """
 """
 
 
-def example(language):
-    return re.search(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)[1]
-
-
 @pytest.fixture
 def nightly(write):
     write("score.py", SCORE)
     write("orders.csv", "store,day,amount\n1,2024-03-01,4\n1,2024-03-02,8\n2,2024-03-01,3\n2,2023-03-01,30\n")
-    return write("nightly.toml", 'tags = ["night", "café"]\n' + example("toml"))
+    return write("nightly.toml", 'tags = ["night", "café"]\n' + block_for(__file__, "toml"))
 
 
 def test_the_manuals_job_from_create_to_drop(cli, nightly, rows):
@@ -73,7 +68,7 @@ def test_a_preview_sets_inferred_columns_against_declared_ones(cli, nightly, row
 
 def test_the_manuals_python(database_url, monkeypatch, capsys):
     monkeypatch.setenv("STOPERATOR_URL", database_url)
-    exec(example("python") + "import stoperator; stoperator.remove_context()", {})
+    exec(block_for(__file__, "python") + "import stoperator; stoperator.remove_context()", {})
     assert capsys.readouterr().out == "[{'numbers': 5}, {'squares': 5}]\n"
 
 

@@ -5,7 +5,8 @@ import re
 import tarfile
 
 import pytest
-from support import BASE_IMAGE, DOCKER_NETWORK, ROOT, unique
+from manual import block_for
+from support import BASE_IMAGE, DOCKER_NETWORK, unique
 
 import stoperator
 from stoperator import Script, cleanup_sandbox_env, resources, setup_sandbox_env
@@ -34,7 +35,7 @@ def test_the_example_in_the_manual(cli, db, docker, sandbox, our_containers, tmp
     monkeypatch.chdir(tmp_path)
     capsys.readouterr()
 
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/sandbox.md").read_text(), re.DOTALL)[1], names := {})
+    exec(block_for(__file__, "python"), names := {})
     (tmp_path / "image.tar").unlink()
 
     expected = {"word": ["1", "Old", "Macdonald", "Had", "A", "Farm"], "count_input": ["1"] * 6}

@@ -4,6 +4,7 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
+from manual import block_for
 
 from stoperator import errors
 
@@ -23,6 +24,16 @@ def test_scala(task, rows):
     result = task(text, "scala", inputs={"in": "VALUES (2, 'åsa'), (3, 'b')"}, returns="*", args=["10"])
     assert rows() == [(20, "ÅSAé"), (30, "Bé")]
     assert result.logs[1:] == ("", "done\n")
+
+
+def test_the_manuals_scala(task, rows):
+    task(
+        block_for(__file__, "scala"),
+        "scala",
+        inputs={"in": "VALUES (1, 2.5)"},
+        returns="store int, total float8",
+    )
+    assert rows() == [(1, 5.0)]
 
 
 def test_with_a_quotechar_every_value_survives(db, task, rows):

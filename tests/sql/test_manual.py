@@ -31,10 +31,6 @@ def psql(server, caller):
     return printed_lines
 
 
-def page(name):
-    return (ROOT / "docs" / name).read_text()
-
-
 def test_the_word_count_runs_in_each_form(caller, psql):
     caller.execute("CREATE TABLE barrier AS SELECT 1 AS id, 'Old Macdonald Had A Farm'::varchar(25) AS name")
     mapper = (ROOT / "stoperator/data/scripts/mapper.py").read_text()
@@ -42,14 +38,9 @@ def test_the_word_count_runs_in_each_form(caller, psql):
     assert psql(WORD_COUNT.replace("$$ ... $$", f"$${mapper}$$")) == [*words, "6", *words, *words]
 
 
-@pytest.mark.parametrize("name", ["sql.md", "wire-format.md", "errors.md"])
-def test_the_examples_print_what_their_comments_say(psql, name):
-    examples = "".join(re.findall(r"```sql\n(.*?)```", page(name), re.DOTALL))
-    assert psql(examples) == re.findall(r"^-- (.*)", examples, re.MULTILINE) != []
-
-
 def test_the_page_of_errors_lists_every_class_with_its_sqlstate():
-    listed = re.findall(r"^\| (?:`(\w{5})`|none|any other) \| `(\w+)` \|", page("errors.md"), re.MULTILINE)
+    page = (ROOT / "docs/errors.md").read_text()
+    listed = re.findall(r"^\| (?:`(\w{5})`|none|any other) \| `(\w+)` \|", page, re.MULTILINE)
     classes = [
         value
         for value in vars(errors).values()
