@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import psycopg
 from psycopg import sql
@@ -14,64 +15,98 @@ from stoperator.errors import BadValue, InvalidTarget, PermissionDenied
 from stoperator.jobs.scripts.task import TableColumn, TableName, WrittenTable
 from stoperator.placement.call import Connection
 
+# With its partitions and its heirs, since a change to a table reaches those too.
 _TARGET = """
-    SELECT relkind IN ('r', 'p') AND NOT (relhasrules OR row_security_active(oid)), row_security_active(oid)
-    FROM pg_catalog.pg_class WHERE oid = to_regclass(%s)"""
-_OBSTACLES = """
-    SELECT relkind IN ('r', 'p'), (
-        SELECT min(conrelid::regclass::text) FROM pg_catalog.pg_constraint
-        WHERE confrelid = target.oid AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd'))
-    FROM pg_catalog.pg_class AS target WHERE oid = %s::regclass"""
+    WITH RECURSIVE family (id) AS (
+        SELECT to_regclass(%(target)s)::oid
+        UNION SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = id),
+    referring AS (SELECT * FROM pg_catalog.pg_constraint WHERE confrelid IN (TABLE family))
+    SELECT relkind IN ('r', 'p'), row_security_active(oid),
+        relhasrules OR EXISTS (
+            SELECT FROM pg_catalog.pg_trigger WHERE tgrelid IN (TABLE family) AND NOT tgisinternal),
+        relkind = 'p' OR relispartition OR NOT pg_has_role(relowner, 'USAGE'),
+        EXISTS (TABLE referring),
+        (SELECT min(conrelid::regclass::text) FROM referring
+            WHERE conrelid NOT IN (TABLE family) AND confdeltype IN ('c', 'n', 'd'))
+    FROM pg_catalog.pg_class WHERE oid = to_regclass(%(target)s)"""
 # An assignment to these drops a fraction or a time of day in silence.
 _WHOLE = ("smallint", "integer", "bigint", "date")
+_MERGE = "Store the rows in another table, and merge them in with an sql task."
+
+
+class Target(NamedTuple):
+    is_table: bool
+    hides_rows: bool
+    # A trigger or a rule, which may skip a row or send it elsewhere.
+    intervenes: bool
+    has_fixed_types: bool
+    is_referred_to: bool
+    cascades_to: str | None
 
 
 def publish(connection: Connection, table: WrittenTable, appending: bool) -> int:
     """Gives the number of rows. The table stays the same object, so it keeps all that hangs on it."""
     target = spelled(table.name)
-    found = connection.execute(_TARGET, [target]).fetchone()
-    if found is None:
+    if (found := existing_target(connection, target, appending)) is None:
         connection.execute(f"CREATE TABLE {target} ({declared(table.columns)})")
         return table.fill(sql.SQL(target))
-    takes_copy, hides_rows = found
     # For its columns' types as PostgreSQL spells them.
     model = scratch_name()
     connection.execute(f"CREATE TABLE {model} ({declared(table.columns)})")
-    with nullcontext() if appending else _emptied(connection, target, model, hides_rows):
-        rows = _add(connection, table, model, takes_copy)
+    rows = (_add if appending else _replace)(connection, table, model, found)
     connection.execute(f"DROP TABLE {model}")
     return rows
 
 
-def check_replaceable(connection: Connection, target: str) -> None:
-    [(is_table, cascades_to)] = connection.execute(_OBSTACLES, [target])
-    if not is_table:
+def existing_target(connection: Connection, target: str, appending: bool) -> Target | None:
+    """Refuses one that cannot be replaced."""
+    row = connection.execute(_TARGET, {"target": target}).fetchone()
+    found = Target(*row) if row else None
+    if found is None or appending:
+        return found
+    if not found.is_table:
         raise InvalidTarget(
             f"{target} is no table, so a task cannot replace it", hint="Drop it, or name another."
         )
-    if cascades_to:
+    if found.cascades_to:
         raise InvalidTarget(
-            f"replacing {target} would change the rows of {cascades_to}, whose foreign key has an ON DELETE action",
-            hint="Store the rows in another table, and merge them in with an sql task.",
+            f"replacing {target} would change the rows of {found.cascades_to}, whose foreign key has an ON DELETE action",
+            hint=_MERGE,
         )
+    return found
+
+
+def _replace(connection: Connection, table: WrittenTable, model: str, found: Target) -> int:
+    target = spelled(table.name)
+    # Readers go on. Another writer's rows would end up beside ours.
+    connection.execute(f"LOCK TABLE {target} IN SHARE ROW EXCLUSIVE MODE")
+    old, new = dict(columns_of(connection, target, model)), dict(columns_of(connection, model))
+    keeps_types = found.has_fixed_types or found.is_referred_to
+    if not (old == new or (keeps_types and old.keys() == new.keys())):
+        with _reshaped(connection, target, model):
+            return _add(connection, table, model, found)
+    if found.is_referred_to and not (found.hides_rows or found.intervenes):
+        # In one statement, since a foreign key is checked at the end of each.
+        rows, insert = _through_model(connection, table, model)
+        connection.execute(
+            f"WITH gone AS (DELETE FROM {target} RETURNING 1) {insert} WHERE (SELECT count(*) FROM gone) >= 0"
+        )
+        return rows
+    # TRUNCATE would lock readers out, and show one with an older snapshot an empty table.
+    connection.execute(f"TRUNCATE {target}" if found.hides_rows else f"DELETE FROM {target}")
+    if found.intervenes and connection.execute(f"SELECT FROM {target} LIMIT 1").rowcount:
+        raise InvalidTarget(f"a trigger or a rule keeps the old rows of {target}", hint=_MERGE)
+    return _add(connection, table, model, found)
 
 
 @contextmanager
-def _emptied(connection: Connection, target: str, model: str, hides_rows: bool) -> Iterator[None]:
-    check_replaceable(connection, target)
-    # Readers go on. Another writer's rows would end up beside ours.
-    connection.execute(f"LOCK TABLE {target} IN SHARE ROW EXCLUSIVE MODE")
-    if set(columns_of(connection, target, model)) == set(columns_of(connection, model)):
-        # TRUNCATE would lock readers out, and show one with an older snapshot an empty table.
-        connection.execute(f"TRUNCATE {target}" if hides_rows else f"DELETE FROM {target}")
-        yield
-        return
+def _reshaped(connection: Connection, target: str, model: str) -> Iterator[None]:
     try:
         views = connection.execute("SELECT * FROM sto._reshape(%s, %s)", [target, model]).fetchall()
     except psycopg.errors.InsufficientPrivilege as error:
         raise PermissionDenied(
             f"the columns of {target} have changed, and cannot be altered: {error.diag.message_primary}",
-            hint="Cast the columns to those of the table, or have the table's owner run the job.",
+            hint="Give it the columns that it has, or have the table's owner run the job.",
         ) from None
     except (psycopg.errors.DependentObjectsStillExist, psycopg.NotSupportedError) as error:
         raise _in_the_way(target, "something that depends on it", error) from None
@@ -95,20 +130,27 @@ def _in_the_way(target: str, what: str, error: psycopg.Error) -> InvalidTarget:
     )
 
 
-def _add(connection: Connection, table: WrittenTable, model: str, takes_copy: bool) -> int:
-    """By column name. Rows that COPY cannot take as they are go by way of `model`."""
+def _add(connection: Connection, table: WrittenTable, model: str, found: Target) -> int:
     target = spelled(table.name)
-    given, existing = columns_of(connection, model), dict(columns_of(connection, target))
-    if takes_copy and set(given) <= set(existing.items()):
+    takes_copy = found.is_table and not (found.hides_rows or found.intervenes)
+    if takes_copy and set(columns_of(connection, model)) <= set(columns_of(connection, target)):
         return table.fill(sql.SQL(target))
-    matched = [(column, _column_for(column.name, existing, target)) for column in given]
-    table.fill(sql.SQL(model))
-    values = [_converted(connection, model, column, wanted) for column, wanted in matched]
+    rows, insert = _through_model(connection, table, model)
+    connection.execute(insert)
+    return rows
+
+
+def _through_model(connection: Connection, table: WrittenTable, model: str) -> tuple[int, str]:
+    """Fills `model`. Gives its number of rows, and the statement that adds them to the table by column name."""
+    target = spelled(table.name)
+    existing = dict(columns_of(connection, target))
+    matched = [
+        (column, _column_for(column.name, existing, target)) for column in columns_of(connection, model)
+    ]
+    rows = table.fill(sql.SQL(model))
+    values = ", ".join(_converted(connection, model, column, wanted) for column, wanted in matched)
     names = ", ".join(quoted(wanted.name) for _, wanted in matched)
-    statement = (
-        f"INSERT INTO {target} ({names}) OVERRIDING SYSTEM VALUE SELECT {', '.join(values)} FROM {model}"
-    )
-    return connection.execute(statement).rowcount
+    return rows, f"INSERT INTO {target} ({names}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {model}"
 
 
 def _column_for(name: str, existing: dict[str, str], target: str) -> TableColumn:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from stoperator.jobs import catalog, machine
 from stoperator.jobs.definition import Definition, Task
 from stoperator.jobs.machine import Reach
-from stoperator.jobs.publishing import check_replaceable, publish, scratch_name, spelled
+from stoperator.jobs.publishing import existing_target, publish, scratch_name, spelled
 from stoperator.jobs.scripts.task import TableName, WrittenTable
 from stoperator.jobs.step import Site, Step
 from stoperator.placement.call import Connection
@@ -46,13 +46,9 @@ class Rehearsal:
 
     def publish(self, step: Step, table: WrittenTable) -> tuple[str, int]:
         """Gives the table that has the rows, and their number. One that exists is neither written nor locked."""
-        real = spelled(table.name)
-        [(exists,)] = self.connection.execute("SELECT to_regclass(%s) IS NOT NULL", [real])
-        if not exists:
+        if existing_target(self.connection, spelled(table.name), step.is_appending) is None:
             self._made.add(table.name)
         elif table.name not in self._made:
-            if not step.is_appending:
-                check_replaceable(self.connection, real)
             stand_in = self._stand_in(table.name, is_in_project=table.name.schema == step.job.project)
             table = replace(table, name=stand_in)
         return spelled(table.name), publish(self.connection, table, step.is_appending)

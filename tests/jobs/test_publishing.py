@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from stoperator import BadValue, InvalidTarget, Job, JobFailed, create_context
+from stoperator import BadValue, InvalidTarget, Job, JobFailed, RestartNeeded, create_context
 
 
 @pytest.fixture
@@ -133,3 +133,33 @@ def test_columns_that_fill_themselves_stay(store, db, rows):
     assert rows("TABLE t") == [(1, 3, "job", 6)]
     store("SELECT 4 AS n, true AS more")
     assert rows("TABLE t") == [(2, 4, "job", 8, True)]
+
+
+def test_a_table_that_others_refer_to_is_replaced_while_their_keys_stay(store, db, rows):
+    db.execute("""CREATE TABLE t (id int PRIMARY KEY, word varchar(9)); CREATE TABLE child (id int REFERENCES t);
+        INSERT INTO t VALUES (1, 'old'), (2, 'old'); INSERT INTO child VALUES (1)""")
+    store("SELECT 1::bigint AS id, 'new' AS word")
+    refused(Exception, "violates foreign key", store, "SELECT 2 AS id, 'newer' AS word")
+    assert (rows("TABLE t"), columns(db)) == ([(1, "new")], "id integer, word character varying(9)")
+
+
+def test_a_partitioned_table_keeps_its_types_and_never_cascades(store, db, rows):
+    db.execute("""CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id);
+        CREATE TABLE part PARTITION OF t DEFAULT; INSERT INTO t VALUES (0)""")
+    store("SELECT 1::bigint AS id")
+    db.execute("CREATE TABLE child (id int REFERENCES part ON DELETE CASCADE); INSERT INTO child VALUES (1)")
+    refused(InvalidTarget, "rows of child", store, "SELECT 1 AS id")
+    assert rows("TABLE t") == rows("TABLE child") == [(1,)]
+
+
+def test_triggers_never_leave_rows_doubled(store, db, rows):
+    db.execute("""CREATE TABLE t (id int); INSERT INTO t VALUES (1); CREATE TABLE elsewhere (id int);
+        CREATE FUNCTION divert() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO elsewhere VALUES (new.id); RETURN NULL; END';
+        CREATE TRIGGER divert BEFORE INSERT OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION divert()""")
+    refused(InvalidTarget, "keeps the old rows", store, "SELECT 1 AS id")
+    job = Job("j").add_task("t", command="echo 2", returns="id int", into="t", mode="append")
+    refused(Exception, "absent", job.add_task("fails", sql="TABLE absent").execute)
+    with pytest.raises(RestartNeeded):
+        job.execute()
+    assert (rows("TABLE t"), rows("TABLE elsewhere")) == ([(1,)], [(2,)])
