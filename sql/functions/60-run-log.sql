@@ -35,6 +35,14 @@ BEGIN
     RETURN QUERY SELECT stored.run_id, NULL::oid FROM sto._run_records AS stored WHERE sto._sees_role(caller, role);
 END $$;
 
+CREATE OR REPLACE FUNCTION sto._has_left(backend int) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- A transaction would keep seeing the backends that it saw first.
+    PERFORM pg_stat_clear_snapshot();
+    RETURN NOT pg_is_in_recovery() AND NOT EXISTS (SELECT FROM pg_stat_get_activity(backend));
+END $$;
+
 -- A run's own record, or those of its instances. `logged_under` is NULL for a run in the table.
 CREATE OR REPLACE FUNCTION sto._records(ticket text, run uuid, logged_under oid, of_instances boolean) RETURNS SETOF jsonb
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp ROWS 1 AS $$
@@ -48,8 +56,9 @@ BEGIN
     IF logged_under IS NULL THEN
         RETURN QUERY
         SELECT CASE WHEN of_instances THEN instance.record
+            WHEN stored.record->>'state' <> 'running' THEN stored.record
             -- A live client writes several times a second.
-            WHEN stored.record->>'state' = 'running' AND updated_at < now() - interval '5 minutes'
+            WHEN updated_at < now() - interval '5 minutes' OR sto._has_left((stored.record->>'backend_pid')::int)
             THEN stored.record || jsonb_build_object('state', 'cancelled', 'ended_at', updated_at, 'error', 'the client stopped reporting')
             ELSE stored.record END
         FROM sto._run_records AS stored

@@ -73,8 +73,9 @@ class Job:
         self, parameters: Mapping[str, object] | None = None, *, resume: bool = False, restart: bool = False
     ) -> JobRun:
         """Store it, in place of any job of yours with this name, and run it here. A task's failure raises JobFailed."""
-        self.create(replace=True)
         job = self._definition()
+        with self._site().session() as connection:
+            managing.create(connection, job, replacing=True, to_run=True)
         return run_job(
             f"{job.project}.{job.name}", parameters, resume=resume, restart=restart, ctx=self._context
         )

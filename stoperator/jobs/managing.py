@@ -6,12 +6,14 @@ from stoperator.jobs.definition import Definition
 from stoperator.placement.call import Connection
 
 
-def create(connection: Connection, job: Definition, replacing: bool) -> Definition:
-    """Its tables need not exist yet."""
+def create(connection: Connection, job: Definition, replacing: bool, to_run: bool = False) -> Definition:
+    """Its tables need not exist yet. `to_run` spares another role's job, which could be replaced but not run."""
     with connection.transaction():
         for task in job.tasks:
             connection.execute("SELECT sto._check_requirements(%s)", [task.get("requirements")])
         stored = catalog.store(connection, job, replacing)
+        if to_run:
+            catalog.require_owner(connection, stored)
         asked = machine.asked_by_job(connection, stored)
         assert stored.id
         try:

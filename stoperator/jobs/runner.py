@@ -114,8 +114,8 @@ class _Run:
             on_task,
             outer,
         )
-        [(job_id, self._first_id, self._texts, database)] = control.execute(
-            """SELECT job_id::text, first_run_id::text, parameters,
+        [(job_id, self._first_id, self._texts, self._has_appended, database)] = control.execute(
+            """SELECT job_id::text, first_run_id::text, parameters, appended,
                 (SELECT oid::text FROM pg_catalog.pg_database WHERE datname = current_database())
             FROM sto.job_runs WHERE run_id = %s""",
             [run_id],
@@ -137,6 +137,11 @@ class _Run:
             {task_run_id: host for _, kind, task_run_id, host in succeeded if kind == "script"}
         )
         done = {name for name, *_ in succeeded}
+        if self._has_appended and (gone := done - {task.name for task in self._job.tasks}):
+            raise CannotResume(
+                f"the failed run appended rows, and its finished task {min(gone)} is no longer in the job",
+                hint="Under another name it would run again. Keep the name until the run has succeeded, or use --restart.",
+            )
         for task in self._job.tasks:
             if task.name in done:
                 self._report(TaskRun(task.name, {}, "", "", None))

@@ -128,9 +128,12 @@ class Step:
     def sampled_source(self, text: str) -> str:
         if self.sample is None:
             return self.source(text)
+        return f"SELECT * FROM ({self.as_query(self.source(text))}\n) AS whole LIMIT {self.sample}"
+
+    def as_query(self, source: str) -> str:
         query = "SELECT sto._source(current_setting('search_path'), %s)->>'query'"
-        [(whole,)] = self.connection.execute(query, [self.source(text)])
-        return f"SELECT * FROM ({whole}\n) AS whole LIMIT {self.sample}"
+        [(whole,)] = self.connection.execute(query, [source])
+        return str(whole)
 
     def check_time(self) -> None:
         if time.monotonic() >= self._deadline:

@@ -20,7 +20,14 @@ _RETRY_SECONDS = 5.0
 
 
 def next_tick(schedule: str, timezone: str | None, after: datetime) -> datetime:
-    return croniter(schedule, after.astimezone(ZoneInfo(timezone) if timezone else UTC)).get_next(datetime)
+    """As in cron, a time of day that comes twice, when the clocks go back, counts once."""
+    zone = ZoneInfo(timezone) if timezone else UTC
+    ticks = croniter(schedule, after.astimezone(zone))
+    is_hourly = ticks.expanded[1] == ["*"]
+    while True:
+        tick: datetime = ticks.get_next(datetime).astimezone(UTC).astimezone(zone)
+        if is_hourly or not tick.fold:
+            return tick
 
 
 class Worker:

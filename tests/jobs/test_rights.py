@@ -176,3 +176,11 @@ def test_a_client_only_installation_runs_jobs(server, new_database):
     with create_context(server.url(database, role)):
         who().add_task("up", operator="tr a-z A-Z", source="who", into="loud").execute()
         assert execute_sql("TABLE loud").fetchall() == [(role.upper(),)]
+
+
+def test_a_superusers_execute_leaves_anothers_job_of_that_name_alone(database_url, login, rows):
+    with create_context(login()):
+        Job("j").add_task("theirs", sql="SELECT").create()
+    with create_context(database_url), pytest.raises(PermissionDenied, match="belongs to"):
+        Job("j").add_task("mine", sql="SELECT").execute()
+    assert rows("SELECT name FROM sto.tasks") == [("theirs",)]

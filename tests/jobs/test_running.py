@@ -201,3 +201,15 @@ def test_a_cycle_is_refused(rows):
     with pytest.raises(InvalidJob, match="c runs a runs b runs c"):
         Job("c").add_task("t", job="a").create()
     assert rows("SELECT count(*) FROM sto.jobs") == [(2,)]
+
+
+def test_a_renamed_task_never_appends_again_on_resume(context, rows):
+    def job(name, then):
+        return Job("j").add_task(name, sql="SELECT 1 AS n", into="log", mode="append").add_task("z", sql=then)
+
+    with pytest.raises(JobFailed):
+        job("a", "TABLE absent").execute()
+    with pytest.raises(CannotResume, match="task a is no longer"):
+        job("b", "SELECT").execute(resume=True)
+    job("a", "SELECT").execute(resume=True)
+    assert rows("TABLE log") == [(1,)]

@@ -3,7 +3,9 @@
 import os
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 from support import STOPERATOR, wait_until
 
@@ -81,7 +83,9 @@ def test_a_runner_killed_in_a_script_resumes_with_its_folders(db, rows, database
         [STOPERATOR, "job", "run", "j"], env=os.environ | {"STOPERATOR_URL": database_url}
     ) as runner:
         wait_until(lambda: list((session_home / "jobs" / job_id).glob("*/*/tmp/once")))
+        wait_until(lambda: rows("SELECT FROM sto.runs WHERE state = 'running'"))
         runner.send_signal(signal.SIGKILL)
+    wait_until(lambda: not rows("SELECT FROM sto.runs WHERE state = 'running'"))
     wait_until(lambda: rows("SELECT state, task FROM sto.job_runs") == [("failed", "second")])
     run_job("j", resume=True)
     assert rows("TABLE t") == [(7,)]
@@ -151,3 +155,21 @@ def test_an_ordinary_roles_datastar_script_previews_on_the_earlier_tasks_sample(
         job = Job("j", parameters={"n": 1}).add_task("a", sql="SELECT :n AS n", into="a")
         job.add_task("b", script="s.py", inputs="a", into="b").execute()
         assert job.preview(parameters={"n": 2})["b"].tables["b"]["n"].tolist() == [2]
+
+
+def test_several_inputs_are_of_one_moment(db, rows, database_url):
+    db.execute("CREATE TABLE a AS SELECT 1 AS n; CREATE TABLE b AS TABLE a; SELECT pg_advisory_lock(1)")
+    inputs = {"a": "SELECT n FROM a, pg_advisory_xact_lock_shared(1)", "b": "b"}
+    job = shell(Job("j"), "t", "cat $STO_INPUTS/a $STO_INPUTS/b", inputs=inputs)
+    waiting = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = %s"
+    with ThreadPoolExecutor() as pool:
+        try:
+            with psycopg.connect(database_url) as writer:
+                writer.execute("UPDATE a SET n = 2; TRUNCATE b; INSERT INTO b VALUES (2)")
+                run = pool.submit(job.execute)
+                wait_until(lambda: rows(waiting, "relation"))
+            wait_until(lambda: rows(waiting, "advisory"))
+            db.execute("UPDATE a SET n = 3; UPDATE b SET n = 3")
+        finally:
+            db.execute("SELECT pg_advisory_unlock(1)")
+    assert said(run.result()) == ["2", "2"]

@@ -62,6 +62,12 @@ def test_a_schedule_is_in_its_time_zone():
     assert next_tick("30 2 * * *", "Europe/Paris", noon) == datetime(2024, 7, 2, 0, 30, tzinfo=UTC)
 
 
+def test_when_the_clocks_go_back_a_daily_job_runs_once_and_an_hourly_one_each_hour():
+    just_after_half_past_two = datetime(2024, 10, 27, 0, 30, 1, tzinfo=UTC)
+    for schedule, wanted in {"30 2 * * *": "28 02:30+0100", "30 * * * *": "27 02:30+0100"}.items():
+        assert f"{next_tick(schedule, 'Europe/Paris', just_after_half_past_two):%d %H:%M%z}" == wanted
+
+
 def test_a_worker_never_appends_twice_by_itself(db, rows, database_url, cli):
     counting("j").add_task("gate", sql="TABLE gate").create()
     db.execute("SELECT sto.submit_job('j') FROM generate_series(1, 3)")
