@@ -121,8 +121,24 @@ BEGIN
     RETURN QUERY SELECT content FROM sto._project_parts WHERE job_id = job ORDER BY start;
 END $$;
 
--- As with tables, the schema's owner may drop it too. Gives the id that it had.
-CREATE OR REPLACE FUNCTION sto._drop_job(ticket text, name text, if_exists boolean) RETURNS uuid
+-- NULL until a run has saved it.
+CREATE OR REPLACE FUNCTION sto._project_version(ticket text, job uuid) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM sto._job(sto._caller(ticket), job, false);
+    RETURN (SELECT saving_run_id FROM sto._project_parts WHERE job_id = job AND start = 0);
+END $$;
+
+-- Whoever owns it, since several roles may work on one machine.
+CREATE OR REPLACE FUNCTION sto._job_exists(ticket text, job uuid) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM sto._caller(ticket);
+    RETURN EXISTS (SELECT FROM sto._jobs WHERE id = job);
+END $$;
+
+-- As with tables, the schema's owner may drop it too.
+CREATE OR REPLACE FUNCTION sto._drop_job(ticket text, name text, if_exists boolean) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     caller oid := sto._caller(ticket, 'sto_author');
@@ -140,11 +156,11 @@ BEGIN
     END IF;
     PERFORM sto._refuse_if_running(stored);
     DELETE FROM sto._jobs WHERE id = stored.id;
-    RETURN stored.id;
+    RETURN FOUND;
 END $$;
 
 CREATE OR REPLACE FUNCTION sto.drop_job(name text, if_exists boolean DEFAULT false) RETURNS boolean
-LANGUAGE sql RETURN sto._drop_job(sto._ticket(), name, if_exists) IS NOT NULL;
+LANGUAGE sql RETURN sto._drop_job(sto._ticket(), name, if_exists);
 
 -- The table that a task's `into` names, which need not exist. A bare name is in the project.
 CREATE OR REPLACE FUNCTION sto._task_target(project text, target text, OUT schema text, OUT name text)

@@ -80,7 +80,7 @@ DECLARE
     job uuid := (sto._own_run(sto._caller(ticket), run)).job_id;
 BEGIN
     DELETE FROM sto._project_parts WHERE job_id = job AND part_start = 0;
-    INSERT INTO sto._project_parts VALUES (job, part_start, part);
+    INSERT INTO sto._project_parts VALUES (job, part_start, part, run);
     PERFORM sto._check_project_size(sum(length(content))) FROM sto._project_parts WHERE job_id = job;
 END $$;
 

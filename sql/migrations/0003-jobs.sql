@@ -42,6 +42,7 @@ CREATE TABLE sto._project_parts (
     job_id uuid REFERENCES sto._jobs ON DELETE CASCADE,
     start bigint,
     content bytea NOT NULL,
+    saving_run_id uuid NOT NULL,
     PRIMARY KEY (job_id, start)
 );
 -- PostgreSQL's compression would take minutes over gigabytes of models.

@@ -36,7 +36,7 @@ class CallOptions:
     command: Annotated[str, typer.Argument(help="The script's command line, for bash, as one argument.")]
     source: Annotated[str | None, option("SQL", "The table, view or query that the script reads.")] = None
     input: Annotated[
-        Path | None, option("FILE", "Or a CSV, TSV, JSON Lines or Parquet file; - is stdin.")
+        Path | None, option("FILE", "Or a CSV, TSV, JSON Lines, Parquet or Excel file; - is stdin.")
     ] = None
     returns: Annotated[
         str | None, option("COLUMNS", "Such as 'word text, n int'. * is the source's, and run's default.")
@@ -74,6 +74,7 @@ class CallOptions:
     text_column: Annotated[list[str] | None, option("NAME", "Keep an input column as text. Repeatable.")] = (
         None
     )
+    sheet: Annotated[str | None, option("NAME", "Which of the input workbook's sheets to read.")] = None
 
     def call(self) -> "Call":
         from stoperator.placement.call import Call
@@ -112,6 +113,7 @@ class CallOptions:
             date_order=self.date_order,
             decimal=self.decimal,
             text_columns=self.text_column,
+            sheet=self.sheet,
         )
 
 

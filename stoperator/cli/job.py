@@ -186,12 +186,18 @@ def templates() -> None:
 
 @job.command(no_args_is_help=True)
 def new(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to put it. It names the job too.")],
+    folder: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[FOLDER]", help="Where to put it. It names the job too. Default: the template's name."
+        ),
+    ] = None,
     template: Annotated[str, option("NAME", "One of `job templates`. Default: transform.")] = "transform",
 ) -> None:
     """Start a job from a working example."""
     from stoperator.jobs.templates import new_job
 
+    folder = folder or Path(template)
     file, name = shlex.quote(str(new_job(folder, template))), shlex.quote(folder.resolve().name)
     steps = [f"preview {file}", f"create {file}", f"run {name}"]
     print(harmless("\n  stoperator job ".join([f"Wrote {file}. Next:", *steps])))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Name = Annotated[str, typer.Argument(metavar="JOB", help="Its name, or project.name.")]
 NameOrFile = Annotated[str, typer.Argument(metavar="JOB|FILE", help="A stored job's name, or a .toml file.")]
 Parameters = Annotated[
-    list[str] | None, option("NAME=VALUE", "For this run. Repeatable.", "--parameter", "-p")
+    list[str] | None, option("NAME=VALUE", "For this run. Repeatable.", "--parameter", "--param", "-p")
 ]
 PlacementName = Annotated[
     str | None, option("WHERE", "Where operator tasks run, as for `run`. Default: server.")

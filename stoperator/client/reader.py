@@ -1,4 +1,4 @@
-"""The one reader of users' files: CSV, TSV, JSON Lines and Parquet."""
+"""The one reader of users' files: CSV, TSV, JSON Lines, Parquet and workbooks."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TextIO
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet
+from python_calamine import CalamineError
 
 from stoperator.client.names import column_named
+from stoperator.client.reading import workbook
 from stoperator.client.reading.delimited import load_delimited
 from stoperator.client.reading.duck import connect
 from stoperator.client.reading.json_lines import load_json
@@ -28,7 +31,7 @@ from stoperator.guest.csv_copy import TYPE_KEY
 BATCH_ROWS = 16_384
 PARQUET = (".parquet", ".pq")
 JSON = (".jsonl", ".ndjson", ".json")
-SPREADSHEETS = (".xlsx", ".xls", ".ods")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def read_file(
@@ -42,6 +45,7 @@ def read_file(
     date_order: str | None = None,
     decimal: str | None = None,
     text_columns: str | Collection[str] = (),
+    sheet: str | None = None,
 ) -> pa.RecordBatchReader:
     """Read a local table, in batches. Anything ambiguous is an error that names the option for it.
 
@@ -51,38 +55,54 @@ def read_file(
     [{'id': '1', 'name': 'Old Macdonald Had A Farm'}]
     """
     texts = (text_columns,) if isinstance(text_columns, str) else tuple(text_columns)
-    options = Options(delimiter, quote, header, skip_rows, encoding, date_order, decimal, texts)
+    options = Options(delimiter, quote, header, skip_rows, encoding, date_order, decimal, texts, sheet)
     return read_as_asked(Path(path), options)
 
 
 def read_as_asked(path: Path, options: Options, declared_text: Collection[str] = ()) -> pa.RecordBatchReader:
     """Refuses an option that would do nothing. `declared_text` are a table's text columns, which the file may lack."""
-    if _suffix(path) in PARQUET:
+    ending = ending_of(path)
+    if ending in PARQUET:
         options.allow_only("Parquet")
-    elif _suffix(path) in JSON:
+    elif ending in JSON:
         options.allow_only("JSON", "encoding", "date_order", "text_columns")
-    rows = read(path, replace(options, text_columns=(*options.text_columns, *declared_text)))
+    elif ending in WORKBOOKS:
+        options.allow_only("a workbook", "sheet", "header", "skip_rows", "date_order", "text_columns")
+    else:
+        Options(sheet=options.sheet).allow_only("a text file")
+    rows = read(path, options, declared_text)
     for name in options.text_columns:
         column_named(name, rows.schema.names, owner=str(path))
     return rows
 
 
-def read(path: Path, options: Options) -> pa.RecordBatchReader:
-    """For options that no user chose: those that the file has no use for are passed over."""
+def read(path: Path, options: Options, declared_text: Collection[str] = ()) -> pa.RecordBatchReader:
+    """Options that the file has no use for are passed over."""
+    options = replace(options, text_columns=(*options.text_columns, *declared_text))
     stream = _schema_then_batches(path, options)
     return pa.RecordBatchReader.from_batches(next(stream), stream)
 
 
-def _suffix(path: Path) -> str:
+def sheets_of(path: Path) -> list[str]:
+    """Those of a workbook that hold a table."""
+    with _errors_naming(path):
+        return workbook.filled_sheets(path)
+
+
+def ending_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _schema_then_batches(path: Path, options: Options) -> Generator[pa.Schema | pa.RecordBatch, None, None]:
-    suffix = _suffix(path)
+    ending = ending_of(path)
     with _errors_naming(path):
-        if suffix in SPREADSHEETS:
-            raise InputFileError("spreadsheets are not read", hint="Save the sheet as CSV.")
-        yield from _parquet(path) if suffix in PARQUET else _text(path, suffix, options)
+        if ending in PARQUET:
+            yield from _parquet(path)
+        elif ending in WORKBOOKS:
+            yield from _text(*workbook.as_csv(path, options))
+        else:
+            opener = gzip.open if path.suffix.lower() == ".gz" else open
+            yield from _text(opener(path, "rt", encoding=options.encoding), options, is_json=ending in JSON)
 
 
 def _parquet(path: Path) -> Iterator[pa.Schema | pa.RecordBatch]:
@@ -93,15 +113,10 @@ def _parquet(path: Path) -> Iterator[pa.Schema | pa.RecordBatch]:
         yield from table.iter_batches(BATCH_ROWS, use_threads=False)
 
 
-def _text(path: Path, suffix: str, options: Options) -> Iterator[pa.Schema | pa.RecordBatch]:
+def _text(text: TextIO, options: Options, is_json: bool = False) -> Iterator[pa.Schema | pa.RecordBatch]:
     """DuckDB sees only our copy, so a name is never a glob or a URL to it, and a pipe will do."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    load = load_json if suffix in JSON else load_delimited
-    with (
-        opener(path, "rt", encoding=options.encoding) as text,
-        tempfile.TemporaryDirectory(prefix=own_prefix()) as scratch,
-        connect(scratch) as database,
-    ):
+    load = load_json if is_json else load_delimited
+    with text, tempfile.TemporaryDirectory(prefix=own_prefix()) as scratch, connect(scratch) as database:
         columns = load(database, text, Path(scratch, "input"), options)
         values = ", ".join(f"{reading.expression} AS r{n}" for n, (_, reading) in enumerate(columns))
         batches = database.sql(f"SELECT {values} FROM cells").to_arrow_reader(BATCH_ROWS)
@@ -126,11 +141,11 @@ def _errors_naming(path: Path) -> Iterator[None]:
             f"{cannot}: {error}",
             hint=f"Save it as UTF-8, or name its encoding, as in {spelled('encoding', 'cp1252')} or utf-16.",
         ) from None
-    except (OSError, EOFError, zlib.error, duckdb.Error, pa.ArrowException) as error:
+    except (OSError, EOFError, zlib.error, duckdb.Error, pa.ArrowException, CalamineError) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         # DuckDB would name our copy.
         cause = re.sub(r' in file ".*?"', "", cause)
         raise InputFileError(
             f"{cannot}: {cause}",
-            hint="Give a local CSV, TSV, JSON Lines (.jsonl) or Parquet (.parquet) file.",
+            hint="Give a local CSV, TSV, JSON Lines (.jsonl), Parquet (.parquet) or Excel (.xlsx) file.",
         ) from None

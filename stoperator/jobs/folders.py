@@ -20,6 +20,8 @@ _BYTES_AN_ENTRY = 2048
 
 
 class RunFolders:
+    """`root` has its parent to itself, but for the project folder that the last successful run has left there."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
         self.project = root / "project"
@@ -40,13 +42,31 @@ class RunFolders:
 
     def prepare(self, connection: Connection, job_id: str | None) -> None:
         """An empty /tmp, and the project folder as the job's last successful run left it."""
+        version = job_id and _version(connection, job_id)
         with _errors("prepared"):
             remove(self._root)
-            self.project.mkdir(parents=True)
-            self.tmp.mkdir()
-            if job_id:
-                self._fetch(connection, job_id)
-            self._as_fetched.write_text(self._fingerprint())
+            self.tmp.mkdir(parents=True)
+            for other in set(self._root.parent.iterdir()) - {self._root}:
+                if version and other.name.startswith(version) and other == self._kept_as(version, other):
+                    other.rename(self.project)
+                else:
+                    remove(other)
+            if not self.project.exists():
+                self.project.mkdir()
+                if job_id:
+                    self._fetch(connection, job_id)
+            self._as_fetched.write_text(_fingerprint(self.project))
+
+    def finish(self, connection: Connection, job_id: str) -> None:
+        """After a success. The project folder stays, so that the next run here need not fetch it."""
+        with suppress(OSError):
+            if self.are_ready and (version := _version(connection, job_id)):
+                self.project.rename(self._kept_as(version, self.project))
+        remove(self._root)
+
+    def _kept_as(self, version: str, folder: Path) -> Path:
+        """A folder that anything has touched since has the wrong name."""
+        return self._root.with_name(f"{version}-{_fingerprint(folder)}")
 
     def _fetch(self, connection: Connection, job_id: str) -> None:
         with tempfile.TemporaryFile(dir=self._root) as file, connection.cursor() as cursor:
@@ -67,7 +87,7 @@ class RunFolders:
     def save(self, connection: Connection, run_id: str) -> None:
         """In the caller's transaction. A link is kept as a link, and never followed."""
         with _errors("saved"):
-            if not self.are_ready or self._fingerprint() == self._as_fetched.read_text():
+            if not self.are_ready or _fingerprint(self.project) == self._as_fetched.read_text():
                 return
             with tempfile.TemporaryFile(dir=self._root) as file:
                 with tarfile.open(fileobj=file, mode="w") as archive:
@@ -78,12 +98,19 @@ class RunFolders:
                     query = "SELECT sto._save_project_part(sto._ticket(), %s, %s, %b)"
                     connection.execute(query, [run_id, start, file.read(_PART_BYTES)])
 
-    def _fingerprint(self) -> str:
-        # No script can set a file's ctime.
-        listing = sorted(
-            (path, status.st_size, status.st_ctime_ns) for path, status in _entries(self.project)
-        )
-        return sha256(ascii(listing).encode()).hexdigest()
+
+def _version(connection: Connection, job_id: str) -> str | None:
+    [(version,)] = connection.execute("SELECT sto._project_version(sto._ticket(), %s)::text", [job_id])
+    return version and str(version)
+
+
+def _fingerprint(folder: Path) -> str:
+    # No script can set a file's ctime.
+    listing = sorted(
+        (path.removeprefix(str(folder)), status.st_size, status.st_ctime_ns)
+        for path, status in _entries(folder)
+    )
+    return sha256(ascii(listing).encode()).hexdigest()
 
 
 def _unpack(archive: tarfile.TarFile, folder: Path) -> None:

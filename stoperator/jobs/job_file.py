@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,8 +13,12 @@ from stoperator.jobs.attaching import attached
 from stoperator.jobs.definition import Definition, Task, definition_of, job_keys, task_of
 from stoperator.jobs.values import Mistake, Place, at
 
+FILE = "job.toml"
+
 
 def read_job(path: Path) -> Definition:
+    """`path` may be the folder of a job.toml."""
+    path = path / FILE if os.path.isdir(path) else path
     try:
         text = path.read_text("utf-8-sig")
         document = tomllib.loads(text)

@@ -44,6 +44,7 @@ READING: dict[str, Check] = {
     "date_order": one_of("dmy", "mdy", "ymd"),
     "decimal": one_of(".", ","),
     "text_columns": list_of(text),
+    "sheet": text,
 }
 # And these to the operator.
 OPERATING: dict[str, Check] = {
@@ -68,7 +69,6 @@ TASKS: dict[str, dict[str, Check]] = {
         **_OUTPUT,
         **READING,
         "types": table_of(text),
-        "sheet": text,
         "auth": values.authorization,
     },
     "operator": {"operator": text, "source": text, **_EVERY_TASK, **_OUTPUT, **_PROGRAM, **OPERATING},

@@ -6,20 +6,16 @@ and `load` only ask. This machine grants what the job asked for when it was crea
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from stoperator.admin.home import home
 from stoperator.engine.plan import Access
 from stoperator.errors import InvalidOption, PermissionDenied
 from stoperator.jobs.attaching import is_url
 from stoperator.jobs.definition import Definition, Task
 from stoperator.placement.call import Connection, StrPath, granted
-
-_GRANTS_FILE = "granted.json"
 
 
 @dataclass(frozen=True)
@@ -122,31 +118,3 @@ def asked_by_job(connection: Connection, job: Definition) -> Reach:
         if task.kind != "operator" or not isinstance(task.get("auth"), str):
             asked |= asked_by(connection, task)
     return asked.resolved()
-
-
-def job_folder(job_id: str) -> Path:
-    """What this machine keeps of a job: its grants, and the folders of a run that has not succeeded."""
-    return home() / "jobs" / job_id
-
-
-def private_job_folder(job_id: str) -> Path:
-    folder = job_folder(job_id)
-    # Above it, the embedded server's account must be able to pass.
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    folder.mkdir(mode=0o700, exist_ok=True)
-    return folder
-
-
-def remember(job_id: str, reach: Reach) -> None:
-    if reach == Reach() and not job_folder(job_id).exists():
-        return
-    draft = private_job_folder(job_id) / f"{_GRANTS_FILE}.{os.getpid()}"
-    draft.write_text(json.dumps(asdict(reach)))
-    draft.replace(draft.with_name(_GRANTS_FILE))
-
-
-def remembered(job_id: str) -> Reach:
-    try:
-        return Reach.of(**json.loads((job_folder(job_id) / _GRANTS_FILE).read_text()))
-    except FileNotFoundError:
-        return Reach()

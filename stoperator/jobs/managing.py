@@ -1,7 +1,6 @@
 """Creating and dropping a job: in the catalog, and what this machine keeps of it."""
 
-from stoperator.errors import SetupError
-from stoperator.jobs import catalog, folders, machine
+from stoperator.jobs import catalog, keeping, machine
 from stoperator.jobs.definition import Definition
 from stoperator.placement.call import Connection
 
@@ -16,18 +15,14 @@ def create(connection: Connection, job: Definition, replacing: bool, to_run: boo
             catalog.require_owner(connection, stored)
         asked = machine.asked_by_job(connection, stored)
         assert stored.id
-        try:
-            machine.remember(stored.id, asked)
-        except OSError as error:
-            raise SetupError(
-                f"cannot record what this machine grants the job: {error}",
-                hint="Set STOPERATOR_HOME to a folder that you can write.",
-            ) from None
+        has_grants = keeping.remember(stored.id, asked)
+    # Only now, or another process might take the job for a dropped one.
+    keeping.runs_folder(connection, stored.id, make=has_grants)
+    keeping.forget_dropped(connection)
     return stored
 
 
 def drop(connection: Connection, name: str, if_exists: bool) -> bool:
-    [(job_id,)] = connection.execute("SELECT sto._drop_job(sto._ticket(), %s, %s)::text", [name, if_exists])
-    if job_id:
-        folders.remove(machine.job_folder(job_id))
-    return bool(job_id)
+    [(existed,)] = connection.execute("SELECT sto.drop_job(%s, %s)", [name, if_exists])
+    keeping.forget_dropped(connection)
+    return bool(existed)

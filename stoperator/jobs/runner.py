@@ -22,7 +22,7 @@ from stoperator.errors import (
     JobFailed,
     translated_errors,
 )
-from stoperator.jobs import catalog, folders, machine
+from stoperator.jobs import catalog, keeping
 from stoperator.jobs.definition import Definition, Task
 from stoperator.jobs.folders import RunFolders
 from stoperator.jobs.kinds import WORK
@@ -107,23 +107,16 @@ class _Run:
     def __init__(
         self, site: Site, control: Connection, run_id: str, on_task: OnTask, outer: Outer | None
     ) -> None:
-        self._site, self._control, self._id, self._on_task, self._outer = (
-            site,
-            control,
-            run_id,
-            on_task,
-            outer,
-        )
-        [(job_id, self._first_id, self._texts, self._has_appended, database)] = control.execute(
-            """SELECT job_id::text, first_run_id::text, parameters, appended,
-                (SELECT oid::text FROM pg_catalog.pg_database WHERE datname = current_database())
-            FROM sto.job_runs WHERE run_id = %s""",
+        self._site, self._control, self._id = site, control, run_id
+        self._on_task, self._outer = on_task, outer
+        [(self._job_id, self._first_id, self._texts, self._has_appended)] = control.execute(
+            "SELECT job_id::text, first_run_id::text, parameters, appended FROM sto.job_runs WHERE run_id = %s",
             [run_id],
         )
-        self._job = catalog.load(control, job_id)
-        self._job_id = job_id
-        # A copy of a database has the same jobs.
-        self._pending = machine.job_folder(job_id) / database
+        self._job = catalog.load(control, self._job_id)
+        self._has_scripts = any(task.kind == "script" for task in self._job.tasks)
+        keeping.forget_dropped(control)
+        self._pending = keeping.runs_folder(control, self._job_id, make=self._has_scripts)
         self._folders = RunFolders(self._pending / self._first_id)
         self._tasks: list[TaskRun] = []
 
@@ -150,7 +143,7 @@ class _Run:
         with self._control.transaction():
             self._folders.save(self._control, self._id)
             self._control.execute("SELECT sto._end_run(sto._ticket(), %s, 'succeeded', NULL)", [self._id])
-        folders.remove(self._pending / self._first_id)
+        self._folders.finish(self._control, self._job_id)
         return JobRun(self._id, self._tasks)
 
     def _prepare_folders(self, hosts_of_scripts: Mapping[str, str]) -> None:
@@ -161,11 +154,7 @@ class _Run:
                     f"the failed run's project folder and /tmp are not in {self._pending}",
                     hint=f"Resume on {host}, with the same account and STOPERATOR_HOME, or use --restart.",
                 )
-        if self._folders.are_ready:
-            return
-        folders.remove(self._pending)
-        if any(task.kind == "script" for task in self._job.tasks):
-            machine.private_job_folder(self._job_id)
+        if self._has_scripts and not self._folders.are_ready:
             self._folders.prepare(self._control, self._job_id)
 
     def _run_task(self, task: Task) -> None:

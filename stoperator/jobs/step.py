@@ -12,7 +12,7 @@ import psycopg
 
 from stoperator.client.names import quoted
 from stoperator.errors import Error, TimeLimitExceeded, translated_errors
-from stoperator.jobs import machine
+from stoperator.jobs import keeping
 from stoperator.jobs.definition import Definition, Task
 from stoperator.jobs.folders import RunFolders
 from stoperator.jobs.machine import Reach
@@ -54,7 +54,7 @@ class Site:
             yield connection
 
     def reach_for(self, job: Definition) -> Reach:
-        return self.reach | (machine.remembered(job.id) if job.id else Reach())
+        return self.reach | (keeping.remembered(job.id) if job.id else Reach())
 
 
 @dataclass

@@ -8,14 +8,14 @@ from pathlib import Path
 from stoperator import resources
 from stoperator.errors import InvalidOption
 from stoperator.jobs import values
+from stoperator.jobs.job_file import FILE
 
 _FOLDER = resources.DATA / "jobs"
-_FILE = "job.toml"
 
 
 def templates() -> dict[str, str]:
     """Each one's description."""
-    files = sorted(_FOLDER.glob(f"*/{_FILE}"))
+    files = sorted(_FOLDER.glob(f"*/{FILE}"))
     return {file.parent.name: tomllib.loads(file.read_text())["description"] for file in files}
 
 
@@ -34,8 +34,8 @@ def new_job(folder: Path, template: str) -> Path:
                 copy = folder / file.relative_to(source)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
-        text = re.sub(r'^name = ".*"', f'name = "{name}"', (source / _FILE).read_text(), count=1)
-        (folder / _FILE).write_text(text, "utf-8")
+        text = re.sub(r'^name = ".*"', f'name = "{name}"', (source / FILE).read_text(), count=1)
+        (folder / FILE).write_text(text, "utf-8")
     except OSError as error:
         raise InvalidOption(f"cannot write {folder}: {error.strerror}", hint="Name another folder.") from None
-    return folder / _FILE
+    return folder / FILE

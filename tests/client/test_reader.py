@@ -6,6 +6,7 @@ import threading
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
@@ -284,8 +285,35 @@ def test_no_copy_is_left_behind(read, tmp_path, monkeypatch):
         {"decimal": "x"},
         {"encoding": "x"},
         {"skip_rows": -1},
+        {"sheet": "Q1"},
     ],
 )
 def test_bad_options(read, options):
     with pytest.raises(InvalidOption):
         read(CLEAN, **options)
+
+
+def test_a_workbooks_sheet_is_read_like_any_table(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "book.XLSX"
+    sheet = book.create_sheet("Q1 sales")
+    sheet.append(["Report"]), sheet.append([]), sheet.append(["id", "name", "at", "n", "ok"])
+    sheet.append(["007", 'Lee, "Al"\nJr', datetime(2024, 1, 13), 3.0, True])
+    sheet.append(["8", None, datetime(2024, 2, 1, 9, 30), "#DIV/0!", False])
+    book.save(path)
+    wanted = {
+        "id": ["007", "8"],
+        "name": ['Lee, "Al"\nJr', None],
+        "at": [datetime(2024, 1, 13), datetime(2024, 2, 1, 9, 30)],
+        "n": [3, None],
+        "ok": [True, False],
+    }
+    assert read_file(path).read_all().to_pydict() == wanted
+    book.create_sheet("Notes").append(["note"])
+    book.save(path)
+    assert read_file(path, sheet="q1 SALES").read_all().to_pydict() == wanted
+    for options, message in [({}, "--sheet 'Q1 sales'"), ({"sheet": "Q2"}, "no sheet 'Q2'")]:
+        with pytest.raises(InputFileError, match=message):
+            read_file(path, **options)
+    path.write_text("id\n1\n")
+    with pytest.raises(InputFileError, match="cannot read"):
+        read_file(path)

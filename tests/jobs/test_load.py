@@ -77,9 +77,9 @@ def test_a_folder_makes_a_table_of_each_file_and_sheet(load, write, rows, tmp_pa
     write("data/~$book.xlsx", "a lock")
     cells = [["Prices"], [], ["sku", "day", "n", "price"], ["007", date(2024, 1, 2), 3, 1.234]]
     workbook(tmp_path / "data/book.xlsx", North=cells, South=[["n"], [2]])
-    assert load("data").rows == {"_2024_sales": 1, "book_north": 1, "book_south": 1}
+    assert load("data", encoding="cp1252").rows == {"_2024_sales": 1, "book_north": 1, "book_south": 1}
     assert rows("TABLE book_north") == [("007", date(2024, 1, 2), 3, Decimal("1.234"))]
-    with pytest.raises(JobFailed, match="several sheets"):
+    with pytest.raises(JobFailed, match=r"(?s)several sheets.* as in sheet = 'North'"):
         load("data/book.xlsx", into="t")
     assert load("data/book.xlsx", into="t", sheet="south").rows == {"t": 1}
     write("data/2024-sales.tsv", "n\n1\n")

@@ -52,7 +52,33 @@ def test_the_project_folder_is_saved_only_with_a_whole_run_and_tmp_never(db, tmp
     assert said(job.execute(resume=True)) == ["a", "b", "/", "b"]
     monkeypatch.setenv("STOPERATOR_HOME", str(tmp_path / "another machine"))
     assert said(run_job("j", {"word": "c"})) == ["a", "b", "c", "/", "c"]
-    assert [path for path in (tmp_path / "another machine").rglob("*") if path.is_file()] == []
+    [kept] = [path for path in (tmp_path / "another machine").rglob("*") if path.is_file()]
+    assert kept.name == "p"
+
+
+def test_a_machine_reuses_only_an_untouched_copy_of_the_latest_project_folder(db, tmp_path, monkeypatch):
+    def run_on(machine):
+        monkeypatch.setenv("STOPERATOR_HOME", str(tmp_path / machine))
+        return said(run_job("j"))
+
+    shell(Job("j"), "t", "echo x >>project/p; wc -l <project/p").create()
+    assert [run_on(machine) for machine in ("one", "two", "one")] == [["1"], ["2"], ["3"]]
+    next(tmp_path.glob("one/**/p")).write_text("")
+    assert run_on("one") == ["4"]
+    db.execute("UPDATE sto._project_parts SET content = 'not fetched'")
+    assert run_on("one") == ["5"]
+
+
+def test_a_job_that_was_dropped_elsewhere_leaves_this_machine(db, tmp_path, monkeypatch, login):
+    monkeypatch.setenv("STOPERATOR_HOME", str(tmp_path))
+    shell(Job("stays"), "t", "touch project/stays").execute()
+    shell(Job("ran"), "t", "touch project/ran").execute()
+    Job("granted").add_task("t", load="data.csv").create()
+    db.execute("SELECT sto.drop_job('ran'), sto.drop_job('granted')")
+    with create_context(login()):
+        Job("other").add_task("t", sql="SELECT").execute()
+    [left] = (tmp_path / "jobs").iterdir()
+    assert list(left.rglob("stays"))
 
 
 def test_the_project_folder_keeps_links_as_links_and_files_whole(write, rows):

@@ -18,6 +18,7 @@ _FLAGS = {
     "date_order": "--date-order",
     "decimal": "--decimal",
     "text_columns": "--text-column",
+    "sheet": "--sheet",
 }
 
 
@@ -31,6 +32,7 @@ class Options:
     date_order: str | None = None
     decimal: str | None = None
     text_columns: Collection[str] = ()
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         marks = [mark for mark in (self.delimiter, self.quote or None) if mark is not None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tempfile
 import warnings
@@ -15,7 +16,7 @@ import pyarrow as pa
 from psycopg import sql
 
 from stoperator.client.names import quoted
-from stoperator.client.reader import read_as_asked
+from stoperator.client.reader import read, read_as_asked
 from stoperator.client.reading.options import Options
 from stoperator.client.upload import upload
 from stoperator.engine.temporary import own_prefix
@@ -29,7 +30,7 @@ from stoperator.jobs.step import Step
 # The types that one file's column may have where another's has the rest, with nothing lost.
 _ALIKE = ({"bigint", "numeric"}, {"date", "timestamp without time zone"})
 # The reader's hints spell an option for the command line and for Python.
-_OPTION_IN_HINT = re.compile(r"--[a-z-]+(?: \S+)? \(read_file's (\w+)=(.*?)\)(?=[.,; ]|$)")
+_OPTION_IN_HINT = re.compile(r"--[a-z-]+(?: '.*?'| \S+)? \(read_file's (\w+)=(.*?)\)(?=[.,; ]|$)")
 
 
 @contextmanager
@@ -76,16 +77,20 @@ def _types_in_force(step: Step, name: TableName) -> dict[str, str]:
 
 def _stage(step: Step, source: Source, as_text: Collection[str]) -> str:
     stage = scratch_name()
-    options = {key: step.task.get(key) for key in keys.READING if key in step.task.keys} | source.options
+    options = {key: step.task.get(key) for key in keys.READING if key in step.task.keys}
+    options.setdefault("sheet", source.sheet)
     options["text_columns"] = tuple(options.get("text_columns", ()))
     types = {column: _type(step, kind) for column, kind in step.task.get("types", {}).items()}
     try:
-        rows = read_as_asked(source.path, Options(**options), as_text)
+        # In a folder, an option may be meant for only some of the files.
+        reader = read if os.path.isdir(step.task.get("load")) else read_as_asked
+        rows = reader(source.path, Options(**options), as_text)
         batches = pa.RecordBatchReader.from_batches(rows.schema, _batches(step, rows))
         count = upload(step.connection, sql.SQL(stage), batches, types=types)
     except Error as error:
         named = error.message.replace(str(source.path), source.name)
         error.message = named if source.name in named else f"{source.name}: {named}"
+        error.message = _OPTION_IN_HINT.sub(_as_key, error.message)
         error.hint = error.hint and _OPTION_IN_HINT.sub(_as_key, error.hint)
         raise
     step.job_log.append(f"read {count:,} rows from {source.name}\n")

@@ -1,0 +1,60 @@
+"""Excel and OpenDocument workbooks. A sheet becomes CSV, so its titles, blank rows and types are as in any file."""
+
+from __future__ import annotations
+
+import csv
+import io
+from dataclasses import replace
+from pathlib import Path
+from typing import TextIO
+
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+
+from stoperator.client.names import match_name
+from stoperator.client.reading.options import Options, spelled
+from stoperator.errors import InputFileError
+
+
+def filled_sheets(path: Path) -> list[str]:
+    """The visible ones that have a value."""
+    with _opened(path) as book:
+        return list(_filled(book))
+
+
+def as_csv(path: Path, options: Options) -> tuple[TextIO, Options]:
+    """Also gives the options that read it."""
+    with _opened(path) as book:
+        listed = f"Its sheets are: {', '.join(book.sheet_names)}."
+        if options.sheet is None:
+            sheets = _filled(book)
+        elif name := match_name(options.sheet, book.sheet_names):
+            sheets = {name: _sheet(book, name)}
+        else:
+            raise InputFileError(f"it has no sheet {options.sheet!r}", hint=listed)
+        if len(sheets) > 1:
+            choice = spelled("sheet", next(iter(sheets)))
+            raise InputFileError("it has several sheets", hint=f"Choose one, as in {choice}. {listed}")
+        text = io.StringIO(newline=None)
+        for sheet in sheets.values():
+            csv.writer(text).writerows(map(_cell, row) for row in sheet.to_python(skip_empty_area=False))
+    text.seek(0)
+    return text, replace(options, delimiter=",", quote='"', decimal=".")
+
+
+def _opened(path: Path) -> CalamineWorkbook:
+    with path.open("rb") as file:
+        return CalamineWorkbook.from_filelike(file)
+
+
+def _filled(book: CalamineWorkbook) -> dict[str, CalamineSheet]:
+    visible = (sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible)
+    return {name: sheet for name in visible if (sheet := _sheet(book, name)).start}
+
+
+def _sheet(book: CalamineWorkbook, name: str) -> CalamineSheet:
+    return book.get_sheet_by_name(name, load_merged_cells=False)
+
+
+def _cell(value: object) -> object:
+    # A workbook keeps every number as a float.
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
