@@ -252,7 +252,10 @@ class DataFrame(FunctionMethods):
         try:
             return self[name]
         except UnknownColumn as error:
-            raise UnknownAttribute(f"a DataFrame has no member or column {name!r}", hint=error.hint) from None
+            raise UnknownAttribute(
+                f"a DataFrame has no member or column {name!r}",
+                hint=f"{error.hint} For joins, aggregates and computed columns, use DataFrame.from_query.",
+            ) from None
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *filter(str.isidentifier, self.columns)]

@@ -169,8 +169,14 @@ def _where_things_are(plan: Plan) -> str:
     names = sorted({file.name for file in plan.files})
     listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
     path = ", ".join(folder for folder, _ in plan.folders)
-    which = "its task's files" if plan.protocol == "tables" else f"the files on its file path ({path})"
-    return f"Besides the system's programs, the script sees only {which}: {listed or 'none'}."
+    if plan.protocol == "tables":
+        which, remedy = "its task's files", "Name another in the task's `files`."
+    else:
+        which, remedy = (
+            f"the files on its file path ({path})",
+            "Install another, or ship it with --file or files=.",
+        )
+    return f"Besides the system's programs, the script sees only {which}: {listed or 'none'}. {remedy}"
 
 
 def _short(text: str) -> str:

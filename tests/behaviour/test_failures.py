@@ -45,7 +45,7 @@ def test_a_missing_command_and_a_missing_file_differ(checked):
     assert "no-such-program: command not found" in command.detail
     file = checked.error(errors.ScriptFailed, None, "python3 absent.py", files={"present.py": b""})
     assert "absent.py" in file.detail
-    assert "present.py" in file.hint
+    assert "present.py" in file.hint and "ship it with --file" in file.hint
 
 
 def test_a_signal_is_named(checked):

@@ -131,6 +131,8 @@ def test_filters_that_would_mislead_are_refused(sales):
         sales.item.isin("item 1")
     with pytest.raises(AttributeError, match="Did you mean 'price'"):
         _ = sales.prize
+    with pytest.raises(AttributeError, match=r"use DataFrame\.from_query"):
+        _ = sales.join
     with pytest.raises(stoperator.UnknownColumn):
         sales.select(["n", "absent"])
 
