@@ -38,7 +38,7 @@ ROLLBACK;
 
 
 def demo(url: Url = None) -> None:
-    """Run a word count and a model per group inside PostgreSQL, showing the SQL. It leaves nothing behind."""
+    """Count words and fit models in PostgreSQL. It shows the SQL, and leaves nothing behind."""
     from stoperator.cli.output import print_rows
     from stoperator.cli.session import session
 

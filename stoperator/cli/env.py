@@ -10,9 +10,7 @@ from stoperator.cli.formats import Format, FormatOption
 from stoperator.cli.options import PLACEMENTS, Url
 from stoperator.harmless import harmless
 
-env = typer.Typer(
-    help="Create, list or remove the Python environments that scripts run in.", no_args_is_help=True
-)
+env = typer.Typer(help="Create, list or remove Python environments for scripts.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Calls choose it with --environment.")]
 

@@ -33,7 +33,7 @@ def run(
     ] = None,
     url: Url = None,
 ) -> None:
-    """Run a script over a table, a query, a file or nothing, and print or store its rows."""
+    """Run a script, and print or store its rows. It reads a table, a query, a file or nothing."""
     import psycopg
 
     from stoperator.admin.embedded import database_url

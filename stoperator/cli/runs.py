@@ -42,7 +42,7 @@ def runs(
     format: Annotated[Format, typer.Option(help="How to print the list.")] = Format.table,
     url: Url = None,
 ) -> None:
-    """List your runs and your jobs' task runs, or show one: its logs, its slowest partitions and the load on each AMP."""
+    """List your runs and task runs, or show one. That gives its logs, slowest partitions and the load on each AMP."""
     from psycopg import sql
 
     from stoperator.cli.job_logs import print_job_run
@@ -79,7 +79,7 @@ def replay(
     format: Annotated[Format, typer.Option(help="How to print the rows.")] = Format.table,
     url: Url = None,
 ) -> None:
-    """Run one instance of a run again on this machine, on the source's rows as they are now."""
+    """Repeat one instance of a run on this machine. It reads the source's rows as they are now."""
     import sys
 
     from stoperator.cli.output import print_rows

@@ -51,7 +51,7 @@ def sql(
     ] = "server",
     url: Url = None,
 ) -> None:
-    """Run Teradata SQL with its SCRIPT queries, and print each result."""
+    """Run Teradata SQL, BTEQ or FastLoad, and print each result."""
     import psycopg
 
     from stoperator.admin.embedded import database_url

@@ -22,7 +22,7 @@ def worker(
     secret: Secrets = None,
     url: Url = None,
 ) -> None:
-    """Run this role's submitted and scheduled jobs on this machine, one at a time."""
+    """Run this role's submitted and scheduled jobs. They run on this machine, one at a time."""
     from stoperator.cli.job_report import print_task_run
     from stoperator.cli.session import warn
     from stoperator.engine.launch.bubblewrap import why_unusable
