@@ -84,6 +84,8 @@ DECLARE
     drops text[];
     statement text;
 BEGIN
+    PERFORM sto._refuse('ST006', format('the task writes %I, which is a generated column of %s', name, relation), 'Leave it out.')
+    FROM sto._stored_columns(model) JOIN pg_attribute ON (attrelid, attname) = (relation, name) WHERE attgenerated <> '';
     EXECUTE format('TRUNCATE %s', relation);
     -- A column moves by being dropped and added, so the order stays as it is if that would lose anything.
     SELECT min(n) INTO first_moved FROM (

@@ -53,7 +53,7 @@ def upload(
     """
     with translated_errors(), settings(connection, UTF8), connection.transaction():
         declared = dict(types or {}) if create else _columns(connection, table)
-        batches = _batches(data, text_columns=[name for name, kind in declared.items() if _is_text(kind)])
+        batches = _batches(data, text_columns=[name for name, kind in declared.items() if is_text(kind)])
         if not batches.schema.names:
             raise InvalidSource("the data has no columns", hint="Give it at least one.")
         chosen = {column_named(name, batches.schema.names): kind for name, kind in (types or {}).items()}
@@ -66,7 +66,7 @@ def upload(
         return _copy(connection, table, targets, blocks, CSV)
 
 
-def _is_text(sql_type: str) -> bool:
+def is_text(sql_type: str) -> bool:
     return sql_type.lower().startswith(("text", "varchar", "char"))
 
 

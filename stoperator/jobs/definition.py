@@ -141,7 +141,8 @@ def _refuse_key(key: str, owner: str) -> None:
         if kinds:
             raise Mistake(
                 f"{key} is for {' and '.join(kinds)} tasks, and this one's kind is {owner}",
-                hint=f"Its keys are: {', '.join(known)}.",
+                hint=f"Its kind is the key that says what it does, as in {kinds[0]} = '...'. "
+                f"This one's keys are: {', '.join(known)}.",
             )
         hint = suggestion(key, known, f"The keys here are: {', '.join(known)}.")
         raise Mistake(f"unknown key {key!r}", hint=f"Write {keys.MEANT[key]}." if key in keys.MEANT else hint)

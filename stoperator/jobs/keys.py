@@ -95,4 +95,5 @@ MEANT = {
     "network": "auth = { network = true }", "read_folders": "auth = { read_folders = [...] }",
     "write_folders": "auth = { write_folders = [...] }", "secrets": "auth = { secrets = [...] }",
     "size": "memory and cores", "resources": "memory and cores",
+    **dict.fromkeys(["kind", "type"], f"the kind as a key, with what it runs or reads: {' or '.join(TASKS)}"),
 }  # fmt: skip

@@ -61,12 +61,17 @@ class Statement:
                 found[index] = token[1:]
         return found
 
-    def bound(self, values: Mapping[str, object]) -> tuple[str, list[object]]:
-        """For a RawCursor. Each use is a parameter of its own, so that a string can be a date in one of them."""
-        markers = self.markers(values)
-        numbered = {index: f" ${number}" for number, index in enumerate(markers, 1)}
-        text = "".join(numbered.get(index, token) for index, token in enumerate(self.tokens))
-        return text.strip(), [values[name] for name in markers.values()]
+    def bound(self, values: Mapping[str, object], as_text: bool = False) -> tuple[str, list[object]]:
+        """For a RawCursor. Each use of a string takes the type that its place needs, unless it is `as_text`."""
+        tokens = list(self.tokens)
+        numbers: dict[tuple[str, int | None], int] = {}
+        for index, name in self.markers(values).items():
+            is_string = isinstance(values[name], str)
+            use = (name, index if is_string and not as_text else None)
+            tokens[index] = f" ${numbers.setdefault(use, len(numbers) + 1)}" + "::text" * (
+                is_string and as_text
+            )
+        return "".join(tokens).strip(), [values[name] for name, _ in numbers]
 
     def redirected(self, schema: str, tables: Collection[str]) -> Statement:
         """With the temporary tables of these names in place of the schema's."""

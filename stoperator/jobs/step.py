@@ -25,6 +25,12 @@ from stoperator.placement.call import Connection, Placement
 DEFAULT_TIMEOUT = 24 * 3600.0
 _LOG_CHARACTERS = 1 << 21
 _CANCEL_SECONDS = 0.25
+# A string's place gives it no type, as in concat(:a), or two of its uses must be one, as in a GROUP BY or a DISTINCT.
+_NEEDS_TEXT = (
+    psycopg.errors.IndeterminateDatatype,
+    psycopg.errors.GroupingError,
+    psycopg.errors.InvalidColumnReference,
+)
 
 
 @dataclass(frozen=True)
@@ -96,16 +102,25 @@ class Step:
         self, statement: Statement, before: str = "", after: str = ""
     ) -> psycopg.RawCursor[tuple[object, ...]]:
         self.check_time()
-        text, values = self.bound(statement)
-        # Binary results need the extended protocol, which refuses a second statement.
-        return psycopg.RawCursor(self.connection).execute(before + text + after, values, binary=bool(before))
 
-    def bound(self, statement: Statement) -> tuple[str, list[object]]:
+        def attempt(as_text: bool) -> psycopg.RawCursor[tuple[object, ...]]:
+            text, values = self.bound(statement, as_text)
+            # Binary results need the extended protocol, which refuses a second statement.
+            return psycopg.RawCursor(self.connection).execute(
+                before + text + after, values, binary=bool(before)
+            )
+
+        if statement.markers(self.job.parameters):
+            with suppress(*_NEEDS_TEXT), self.connection.transaction():
+                return attempt(as_text=False)
+        return attempt(as_text=True)
+
+    def bound(self, statement: Statement, as_text: bool = False) -> tuple[str, list[object]]:
         declared = self.job.parameters
         values = {
             name: parsed(name, declared[name], text) for name, text in self.texts.items() if name in declared
         }
-        return statement.redirected(self.job.project, self.stand_ins).bound(values)
+        return statement.redirected(self.job.project, self.stand_ins).bound(values, as_text)
 
     def stage(self, query: Statement) -> str:
         """A temporary table with the query's rows, or with a sample of them."""

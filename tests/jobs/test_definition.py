@@ -20,7 +20,12 @@ HEAD = 'name = "j"\n\n[[task]]\nname = "first"\nsql = """\nSELECT 1 AS intoo -- 
         ),
         ('name = "b"\nsqll = "SELECT 1"', 11, "unknown key 'sqll'", "Did you mean sql?"),
         ('name = "b"\nsql = "SELECT 1"\nschedule = "@daily"', 12, "key of the job", "above the first"),
-        ('name = "b"\nsql = "SELECT 1"\ninputs = ["t"]', 12, "inputs is for script tasks", "Its keys are"),
+        (
+            'name = "b"\nsql = "SELECT 1"\ninputs = ["t"]',
+            12,
+            "inputs is for script tasks",
+            "This one's keys are",
+        ),
         ('name = "b"\nsql = "SELECT 1"\nappend = true', 12, "unknown key 'append'", 'mode = "append"'),
         ('name = "b"\nscript = "cat"\n[task.auth]\nnetwrok = true', 13, "'netwrok'", "Did you mean network?"),
         ('name = "b"\nsql = "SELECT 1"\nload = "x.csv"', 12, "both sql and load", "two tasks"),
@@ -146,6 +151,6 @@ def test_statements_end_only_at_their_own_semicolons(statement):
 def test_only_a_bare_colon_marks_a_parameter():
     [statement] = split("SELECT :a::text, ':a', \":a\", $$:a$$, x[1:a], x[1: :a], f(b := :a) -- :a")
     assert statement.bound({"a": 1}) == (
-        "SELECT  $1::text, ':a', \":a\", $$:a$$, x[1:a], x[1:  $2], f(b :=  $3)",
-        [1, 1, 1],
+        "SELECT  $1::text, ':a', \":a\", $$:a$$, x[1:a], x[1:  $1], f(b :=  $1)",
+        [1],
     )

@@ -71,6 +71,14 @@ def test_an_appended_file_may_lack_a_text_column_of_the_table(load, write, rows)
     assert rows("TABLE t") == [("a", 1), (None, 2)]
 
 
+def test_neither_an_empty_column_nor_letter_case_changes_the_table(load, write, db, rows):
+    load(write("in.csv", "id,n\n1,2.5\n"), into="t")
+    db.execute("CREATE VIEW v AS SELECT sum(id) + coalesce(sum(n), 0) FROM t")
+    for lines, total in {"7,\n": 7, "": None}.items():
+        load(write("in.csv", f"ID,N\n{lines}"), into="t")
+        assert rows("TABLE v") == [(total,)]
+
+
 def test_a_folder_makes_a_table_of_each_file_and_sheet(load, write, rows, tmp_path):
     write("data/2024 Sales.CSV", "n\n1\n")
     write("data/notes.txt", "no table")

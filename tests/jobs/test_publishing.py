@@ -133,6 +133,7 @@ def test_columns_that_fill_themselves_stay(store, db, rows):
     assert rows("TABLE t") == [(1, 3, "job", 6)]
     store("SELECT 4 AS n, true AS more")
     assert rows("TABLE t") == [(2, 4, "job", 8, True)]
+    refused(InvalidTarget, "twice, which is a generated column", store, "TABLE t")
 
 
 def test_a_table_that_others_refer_to_is_replaced_while_their_keys_stay(store, db, rows):

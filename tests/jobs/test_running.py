@@ -213,3 +213,17 @@ def test_a_renamed_task_never_appends_again_on_resume(context, rows):
         job("b", "SELECT").execute(resume=True)
     job("a", "SELECT").execute(resume=True)
     assert rows("TABLE log") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("query", "value"),
+    [
+        ("SELECT concat(:unit, 's') WHERE :unit IS NOT NULL", "months"),
+        ("SELECT date_trunc(:unit, d)::date FROM days GROUP BY date_trunc(:unit, d)", date(2024, 1, 1)),
+        ("SELECT DISTINCT d + :n FROM days ORDER BY d + :n", date(2024, 2, 2)),
+    ],
+)
+def test_a_parameter_goes_wherever_a_literal_would(context, db, rows, query, value):
+    db.execute("CREATE TABLE days AS SELECT date '2024-01-31' AS d")
+    Job("j", parameters={"unit": "month", "n": 2}).add_task("t", sql=query, into="t").execute()
+    assert rows("TABLE t") == [(value,)]

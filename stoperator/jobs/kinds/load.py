@@ -7,7 +7,7 @@ import re
 import tempfile
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import combinations
 from pathlib import Path
@@ -15,10 +15,10 @@ from pathlib import Path
 import pyarrow as pa
 from psycopg import sql
 
-from stoperator.client.names import quoted
+from stoperator.client.names import match_name, quoted
 from stoperator.client.reader import read, read_as_asked
 from stoperator.client.reading.options import Options
-from stoperator.client.upload import upload
+from stoperator.client.upload import is_text, upload
 from stoperator.engine.temporary import own_prefix
 from stoperator.errors import Error, InvalidTarget
 from stoperator.jobs import keys
@@ -55,24 +55,34 @@ def _table(step: Step, name: TableName, sources: list[Source]) -> WrittenTable:
             f"{sources[0].name} and {sources[1].name} would both go into the table {name.name}",
             hint="Rename one of them, or put all the files into one table with into.",
         )
-    as_text = {
-        column
-        for column, kind in _types_in_force(step, name).items()
-        if kind.startswith(("text", "char", "varchar"))
-    }
+    [(exists,)] = step.connection.execute("SELECT to_regclass(%s) IS NOT NULL", [spelled(name)])
+    existing = dict(columns_of(step.connection, spelled(name)) if exists else [])
+    in_force = (existing if step.is_appending else {}) | step.task.get("types", {})
+    as_text = {column for column, kind in in_force.items() if is_text(kind)}
     stages = [_stage(step, source, as_text) for source in sources]
     if disputed := _disputed_columns(step, stages):
         step.error_log.append(
             f"the files differ on the type of {', '.join(sorted(disputed))}, so it is text\n"
         )
         stages = [_stage(step, source, as_text | disputed) for source in sources]
-    return staged(step.connection, stages[0] if len(stages) == 1 else _united(step, stages, sources), name)
+    stage = stages[0] if len(stages) == 1 else _united(step, stages, sources)
+    _fit_to_table(step, stage, existing)
+    return staged(step.connection, stage, name)
 
 
-def _types_in_force(step: Step, name: TableName) -> dict[str, str]:
-    [(exists,)] = step.connection.execute("SELECT to_regclass(%s) IS NOT NULL", [spelled(name)])
-    existing = columns_of(step.connection, spelled(name)) if exists and step.is_appending else []
-    return dict(existing) | {column: kind.lower() for column, kind in step.task.get("types", {}).items()}
+def _fit_to_table(step: Step, stage: str, existing: Mapping[str, str]) -> None:
+    """Neither a header's letter case nor a column without values changes the table, on which views and tasks count."""
+    columns = dict(columns_of(step.connection, stage))
+    for column, kind in columns.items():
+        if (known := match_name(column, existing)) is None:
+            continue
+        alter, name = f"ALTER TABLE {stage}", quoted(column)
+        is_inferred = not match_name(column, step.task.get("types", {}))
+        values = f"SELECT FROM {stage} WHERE {name} IS NOT NULL LIMIT 1"
+        if kind != existing[known] and is_inferred and not step.connection.execute(values).rowcount:
+            step.connection.execute(f"{alter} ALTER {name} TYPE {existing[known]} USING NULL")
+        if known not in columns:
+            step.connection.execute(f"{alter} RENAME {name} TO {quoted(known)}")
 
 
 def _stage(step: Step, source: Source, as_text: Collection[str]) -> str:
