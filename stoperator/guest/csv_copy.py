@@ -27,6 +27,7 @@ _TYPES = {
     "bytea": [pa.binary(), pa.large_binary(), pa.binary_view()],
     "date": [pa.date32(), pa.date64()],
 }
+_MINUTE = 60_000_000
 _INTEGERS = ("smallint", "integer", "bigint")
 # Whatever `column_type` gives.
 KNOWN_TYPE = re.compile(
@@ -38,7 +39,7 @@ KNOWN_TYPE = re.compile(
 def column_type(field: pa.Field) -> str:
     stated = (field.metadata or {}).get(TYPE_KEY, b"").decode()
     # Metadata may come from a stranger's Parquet file, so it never reaches SQL unchecked.
-    return stated if stated in ("numeric", "jsonb") else _sql_type(field.type)
+    return stated if stated in ("numeric", "jsonb", "uuid") else _sql_type(field.type)
 
 
 def _sql_type(kind: pa.DataType) -> str:
@@ -109,9 +110,7 @@ def _writable(column: pa.Array, target: str) -> pa.Array:
     if pa.types.is_nested(kind):
         return _spelled(column, _array_text if target.endswith("[]") else json_text)
     if pa.types.is_duration(kind):
-        unit = {"s": " s", "ms": " ms", "us": " us", "ns": " us"}[kind.unit]
-        count = pc.divide(column.cast(pa.int64()), 1000 if kind.unit == "ns" else 1)
-        return pc.binary_join_element_wise(count.cast(pa.string()), unit, "")
+        return _durations(column)
     if source in ("bytea", "interval", "uuid"):
         return _spelled(column, _value_text)
     if source == "timestamptz":
@@ -126,6 +125,17 @@ def _writable(column: pa.Array, target: str) -> pa.Array:
     return column.cast(pa.large_string()) if kind == pa.string_view() else column
 
 
+def _durations(column: pa.Array) -> pa.Array:
+    """In minutes and a rest, because PostgreSQL 14 takes only 32 bits for each number."""
+    counts, unit = column.cast(pa.int64()), column.type.unit
+    if unit == "ns":
+        counts, unit = pc.divide(counts, 1000), "us"
+    a_minute = {"s": 60, "ms": 60_000, "us": _MINUTE}[unit]
+    minutes = pc.divide(counts, a_minute)
+    rest = pc.subtract(counts, pc.multiply(minutes, a_minute))
+    return pc.binary_join_element_wise(minutes.cast(pa.string()), "min", rest.cast(pa.string()), unit, " ")
+
+
 def _spelled(column: pa.Array, spell: Callable[[object], str]) -> pa.Array:
     return pa.array(
         [None if value is None else spell(value) for value in column.to_pylist()], pa.large_string()
@@ -136,10 +146,14 @@ def _value_text(value: object) -> str:
     if isinstance(value, bytes):
         return f"\\x{value.hex()}"
     if isinstance(value, pa.MonthDayNano):
-        return f"{value.months:+} months {value.days:+} days {value.nanoseconds // 1000:+} us"
+        return f"{value.months:+} months {value.days:+} days {_clock(value.nanoseconds // 1000)}"
     if isinstance(value, timedelta):
-        return f"{value // timedelta(microseconds=1)} us"
+        return _clock(value // timedelta(microseconds=1))
     return str(value)
+
+
+def _clock(microseconds: int) -> str:
+    return "{:+} min {:+} us".format(*divmod(microseconds, _MINUTE))
 
 
 def _array_text(value: object) -> str:

@@ -7,6 +7,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from numbers import Real
 from typing import Any
+from uuid import UUID
 
 import pandas as pd
 import pyarrow as pa
@@ -44,6 +45,8 @@ def _objects(values: pd.Series[Any]) -> tuple[pa.Array, str | None]:
     kinds -= {type(None), type(pd.NA), type(pd.NaT)}
     if dict in kinds:
         return _each(json_text, values), "jsonb"
+    if kinds == {UUID}:
+        return _each(str, values), "uuid"
     if kinds and bool not in kinds and all(issubclass(kind, Real | Decimal) for kind in kinds):
         fits_a_machine_type = (
             len(kinds) == 1 and Decimal not in kinds and values.dropna().between(-(2**63), 2**63 - 1).all()

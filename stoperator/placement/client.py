@@ -108,9 +108,10 @@ def _plan(cursor: psycopg.RawCursor[Any], target: str, call: Call) -> tuple[Reco
     if call.options.get("returns") is None:
         returns = sql.SQL("sto._target_returns({}, {}, {})").format(path, target, call.source)
         call = replace(call, options={**call.options, "returns": returns})
-    query = sql.SQL("SELECT plan, sto._target(plan, {}) FROM sto._plan({}, {}) AS plan")
+    # As text, because all but the latest psycopg read JSON as UTF-8, whatever the client encoding.
+    query = sql.SQL("SELECT plan::text, sto._target(plan, {})::text FROM sto._plan({}, {}) AS plan")
     [(planned, destination)] = cursor.execute(query.format(target, path, call.arguments()), prepare=False)
-    return planned, destination
+    return json.loads(planned), json.loads(destination)
 
 
 def _export(connection: Connection, planned: Record, run: Run) -> None:

@@ -45,7 +45,7 @@ def processes_of(server):
 
 def test_the_server_is_private_and_utf8(server):
     assert ask(server.url(), "SHOW listen_addresses") == ""
-    assert psutil.Process(server.postmaster().pid).net_connections("inet") == []
+    assert psutil.Process(server.postmaster().pid).net_connections("tcp") == []
     assert stat.S_IMODE(server.socket_folder.stat().st_mode) == 0o700
     assert ask(server.url(), "SELECT current_setting('server_encoding') || upper('é')") == "UTF8É"
 

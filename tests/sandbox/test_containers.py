@@ -63,7 +63,7 @@ def test_one_container_serves_many_instances_and_runs_with_nothing_left_between(
     lines("true", pool=pool, call={"files": {"earlier": b""}})
     [before] = our_containers()
     seen = lines(command, "SELECT generate_series(1, 20) AS n", pool=pool, partition_by="n")
-    assert seen == [".: /dev/shm: /tmp: work"] * 20
+    assert seen == [".: public /dev/shm: /tmp: work"] * 20
     assert lines("ls /sto/files", pool=pool, call={"files": {"later": b""}}) == ["later", "public"]
     assert [container["Id"] for container in our_containers()] == [before["Id"]]
 
