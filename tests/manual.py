@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from support import ROOT, STOPERATOR, run
+from support import ROOT, run
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
 
@@ -16,7 +16,7 @@ _BLOCK = re.compile(
 )
 # Each language's interpreter, which reads the block on stdin, and its comment mark.
 _LANGUAGES = {
-    "sql": ([STOPERATOR, "psql", "-XAtq", "-vON_ERROR_STOP=1"], "-- "),
+    "sql": (["bash", "-c", 'psql -XAtq -vON_ERROR_STOP=1 "$STOPERATOR_URL"'], "-- "),
     "python": ([sys.executable, "-"], "# "),
     "sh": (["bash", "-euo", "pipefail", "-c", 'eval "$(cat)"'], "# "),
 }
@@ -40,7 +40,7 @@ def block_for(test_file, language):
     return code
 
 
-def follow(block, folder, database_url):
+def follow(block, folder, server, database_url):
     """Does as a reader would with one block, and compares what it prints with what its comments show."""
     if block.mark == "file":
         (folder / block.remark).write_text(block.code)
@@ -48,7 +48,7 @@ def follow(block, folder, database_url):
     command, comment = _LANGUAGES[block.language]
     variables = {
         "STOPERATOR_URL": database_url,
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "PATH": f"{Path(sys.executable).parent}:{server.bin}:{os.environ['PATH']}",
     }
     done = run(*command, input=block.code, env=variables, cwd=folder)
     assert done.returncode == 0, f"{block.code}\n{done.stdout}{done.stderr}"

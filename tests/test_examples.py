@@ -13,9 +13,9 @@ BLOCKS = {
 
 
 @pytest.mark.parametrize("example", BLOCKS)
-def test_an_example_gives_its_results_and_leaves_nothing(example, db, database_url):
+def test_an_example_gives_its_results_and_leaves_nothing(example, db, server, database_url):
     assert "\n# " in BLOCKS[example].code
-    manual.follow(BLOCKS[example], ROOT, database_url)
+    manual.follow(BLOCKS[example], ROOT, server, database_url)
     left = """
         SELECT tablename FROM pg_tables WHERE schemaname !~ '^(sto|pg_.*|information_schema)$'
         UNION ALL SELECT identifier FROM sto.files UNION ALL SELECT name FROM sto.jobs

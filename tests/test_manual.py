@@ -20,9 +20,9 @@ FOLLOWED = [page for page in manual.PAGES if to_follow(page) and page.parent.nam
 
 
 @pytest.mark.parametrize("page", FOLLOWED, ids=name)
-def test_the_blocks_run_and_print_what_they_show(page, tmp_path, database_url):
+def test_the_blocks_run_and_print_what_they_show(page, tmp_path, server, database_url):
     for block in to_follow(page):
-        manual.follow(block, tmp_path, database_url)
+        manual.follow(block, tmp_path, server, database_url)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_the_blocks_run_and_print_what_they_show(page, tmp_path, database_url):
 )
 def test_a_wrong_block_is_noticed(language, code, tmp_path, server):
     with pytest.raises(AssertionError, match=re.escape(code.splitlines()[0])):
-        manual.follow(manual.Block("", "", language, code), tmp_path, server.url())
+        manual.follow(manual.Block("", "", language, code), tmp_path, server, server.url())
 
 
 def test_no_block_is_overlooked():
