@@ -18,6 +18,7 @@ from stoperator.resources import PACKAGE
 # -nc: Scala would otherwise leave a compile server running.
 _PROGRAMS = {".py": "python3", ".r": "Rscript", ".scala": "scala -nc", ".sh": "bash"}
 _INPUTS = "inputs"
+_R_CELL_BYTES = 56
 # Our bin/ leads the path, wherever the launcher has put it.
 _PROLOGUE = (
     'sto="${PATH%%/bin:*}"; export STO_CHANNEL="$sto/channel" PYTHONPATH="$sto/guest"'
@@ -90,6 +91,7 @@ def shipped_files(task: ScriptTask) -> dict[str, bytes]:
 
 
 def variables(task: ScriptTask, plan: Plan) -> dict[str, str]:
+    r_heap = min(max(plan.limits.memory // 16, 32 << 20), 256 << 20)
     return {
         **{
             f"STO_PARAM_{re.sub(r'[^A-Z0-9]', '_', name.upper())}": value
@@ -102,6 +104,9 @@ def variables(task: ScriptTask, plan: Plan) -> dict[str, str]:
         "STO_INPUT_COUNT": str(len(task.inputs)),
         # Scala's own default is 256 MB, and a JVM needs room besides its heap.
         "JAVA_OPTS": f"-Xmx{max(plan.limits.memory * 3 // 4 >> 20, 16)}m -Dfile.encoding=UTF-8 -XX:-UsePerfData",
+        # From its own small heap, R spends a quarter of its time on a large table collecting garbage.
+        "R_VSIZE": str(r_heap),
+        "R_NSIZE": str(r_heap // _R_CELL_BYTES),
     }
 
 
