@@ -75,4 +75,4 @@ def definition_named(site: "Site", name_or_file: str) -> "Definition":
     if is_file(name_or_file):
         return read_job(Path(name_or_file))
     with site.session() as connection:
-        return catalog.load(connection, catalog.find(connection, name_or_file))
+        return catalog.named(connection, name_or_file)

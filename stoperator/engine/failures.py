@@ -134,7 +134,8 @@ def _missing_module(error: Error, stderr: str, plan: Plan) -> str | None:
     if found is None or not isinstance(error, ScriptFailed | FunctionUnavailable):
         return None
     if plan.protocol == "tables" and not plan.description["options"]["environment"]:
-        remedy = f"To have {found[1]}, list its package in a requirements.txt beside the script."
+        remedy = f"To have {found[1]}, list its package in a requirements.txt beside the script,"
+        remedy += " or, if it is your own, its file in the task's files."
     elif plan.environment:
         name = plan.environment.name
         remedy = (

@@ -48,9 +48,9 @@ def in_project(connection: Connection, job: Definition) -> Definition:
     return replace(job, project=schema)
 
 
-def find(connection: Connection, name: str) -> str:
+def named(connection: Connection, name: str) -> Definition:
     [(job_id,)] = connection.execute("SELECT sto._job_named(%s)::text", [name])
-    return str(job_id)
+    return load(connection, job_id)
 
 
 def nested_name(project: str, name: str) -> str:
@@ -95,16 +95,16 @@ def require_script_grants(connection: Connection, task: Task) -> None:
 def refuse_cycles(connection: Connection, job: Definition) -> None:
     """`job` counts in place of any stored one of its name."""
     nested: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for project, name, named in connection.execute(
+    for project, name, written in connection.execute(
         "SELECT project, lower(job), definition->>'job' FROM sto.tasks WHERE kind = 'job' AND definition->>'job' <> ''"
     ):
-        nested[project, name].append(named)
+        nested[project, name].append(written)
     start = (job.project, job.name.lower())
     nested[start] = [task.get("job") for task in job.tasks if task.kind == "job"]
 
     def below(outer: tuple[str, str]) -> Iterator[tuple[str, str]]:
-        for named in nested.pop(outer, ()):
-            project, _, name = nested_name(outer[0], named).rpartition(".")
+        for written in nested.pop(outer, ()):
+            project, _, name = nested_name(outer[0], written).rpartition(".")
             [(schema,)] = connection.execute("SELECT sto._schema_named(%s)", [project])
             yield schema or project, name.lower()
 

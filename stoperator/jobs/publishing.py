@@ -10,9 +10,9 @@ from typing import NamedTuple
 import psycopg
 from psycopg import sql
 
-from stoperator.client.names import match_name, quoted
+from stoperator.client.names import TableName, match_name, quoted
 from stoperator.errors import BadValue, InvalidTarget, PermissionDenied
-from stoperator.jobs.scripts.task import TableColumn, TableName, WrittenTable
+from stoperator.jobs.scripts.task import TableColumn, WrittenTable
 from stoperator.placement.call import Connection
 
 # With its partitions and its heirs, since a change to a table reaches those too.
@@ -46,7 +46,7 @@ class Target(NamedTuple):
 
 def publish(connection: Connection, table: WrittenTable, appending: bool) -> int:
     """Gives the number of rows. The table stays the same object, so it keeps all that hangs on it."""
-    target = spelled(table.name)
+    target = str(table.name)
     if (found := existing_target(connection, target, appending)) is None:
         connection.execute(f"CREATE TABLE {target} ({declared(table.columns)})")
         return table.fill(sql.SQL(target))
@@ -77,7 +77,7 @@ def existing_target(connection: Connection, target: str, appending: bool) -> Tar
 
 
 def _replace(connection: Connection, table: WrittenTable, model: str, found: Target) -> int:
-    target = spelled(table.name)
+    target = str(table.name)
     # Readers go on. Another writer's rows would end up beside ours.
     connection.execute(f"LOCK TABLE {target} IN SHARE ROW EXCLUSIVE MODE")
     old, new = dict(columns_of(connection, target, model)), dict(columns_of(connection, model))
@@ -131,7 +131,7 @@ def _in_the_way(target: str, what: str, error: psycopg.Error) -> InvalidTarget:
 
 
 def _add(connection: Connection, table: WrittenTable, model: str, found: Target) -> int:
-    target = spelled(table.name)
+    target = str(table.name)
     takes_copy = found.is_table and not (found.hides_rows or found.intervenes)
     if takes_copy and set(columns_of(connection, model)) <= set(columns_of(connection, target)):
         return table.fill(sql.SQL(target))
@@ -142,7 +142,7 @@ def _add(connection: Connection, table: WrittenTable, model: str, found: Target)
 
 def _through_model(connection: Connection, table: WrittenTable, model: str) -> tuple[int, str]:
     """Fills `model`. Gives its number of rows, and the statement that adds them to the table by column name."""
-    target = spelled(table.name)
+    target = str(table.name)
     existing = dict(columns_of(connection, target))
     matched = [
         (column, _column_for(column.name, existing, target)) for column in columns_of(connection, model)
@@ -207,10 +207,6 @@ def staged(connection: Connection, stage: str, name: TableName) -> WrittenTable:
 
 def scratch_name() -> str:
     return f"pg_temp.sto_task_{secrets.token_hex(6)}"
-
-
-def spelled(name: TableName) -> str:
-    return quoted(*name)
 
 
 def declared(columns: Sequence[TableColumn]) -> str:

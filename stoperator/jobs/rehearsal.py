@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from stoperator.client.names import TableName
 from stoperator.jobs import catalog, machine
 from stoperator.jobs.definition import Definition, Task
 from stoperator.jobs.machine import Reach
-from stoperator.jobs.publishing import existing_target, publish, scratch_name, spelled
-from stoperator.jobs.scripts.task import TableName, WrittenTable
+from stoperator.jobs.publishing import existing_target, publish, scratch_name
+from stoperator.jobs.scripts.task import WrittenTable
 from stoperator.jobs.step import Site, Step
 from stoperator.placement.call import Connection
 
@@ -36,7 +37,7 @@ class Rehearsal:
 
     def inner_job(self, job: Definition, task: Task) -> Definition:
         name = catalog.nested_name(job.project, task.get("job"))
-        return catalog.load(self.control, catalog.find(self.control, name))
+        return catalog.named(self.control, name)
 
     def step(self, job: Definition, task: Task, texts: Mapping[str, str], reach: Reach) -> Step:
         stand_ins = {table.name for table in self._hidden if table.schema == job.project}
@@ -46,12 +47,12 @@ class Rehearsal:
 
     def publish(self, step: Step, table: WrittenTable) -> tuple[str, int]:
         """Gives the table that has the rows, and their number. One that exists is neither written nor locked."""
-        if existing_target(self.connection, spelled(table.name), step.is_appending) is None:
+        if existing_target(self.connection, str(table.name), step.is_appending) is None:
             self._made.add(table.name)
         elif table.name not in self._made:
             stand_in = self._stand_in(table.name, is_in_project=table.name.schema == step.job.project)
             table = replace(table, name=stand_in)
-        return spelled(table.name), publish(self.connection, table, step.is_appending)
+        return str(table.name), publish(self.connection, table, step.is_appending)
 
     def _stand_in(self, real: TableName, is_in_project: bool) -> TableName:
         stand_in = TableName("pg_temp", real.name)
@@ -61,7 +62,7 @@ class Rehearsal:
             self._hidden.add(real)
         else:
             stand_in = TableName(*scratch_name().split("."))
-        self.connection.execute(f"CREATE TABLE {spelled(stand_in)} (LIKE {spelled(real)} INCLUDING ALL)")
+        self.connection.execute(f"CREATE TABLE {stand_in} (LIKE {real} INCLUDING ALL)")
         return stand_in
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import psycopg
 
+from stoperator.client.names import TableName
 from stoperator.errors import (
     Cancelled,
     CannotResume,
@@ -29,7 +30,6 @@ from stoperator.jobs.kinds import WORK
 from stoperator.jobs.nesting import Outer, inner_parameters, mode_of_inner_run
 from stoperator.jobs.parameters import given_texts
 from stoperator.jobs.publishing import publish
-from stoperator.jobs.scripts.task import TableName
 from stoperator.jobs.step import Site, Step, log_text
 from stoperator.placement.call import Connection
 from stoperator.placement.copy_out import recover
@@ -68,7 +68,7 @@ def run_job(
     outer: Outer | None = None,
 ) -> JobRun:
     with site.session() as control:
-        job = catalog.load(control, catalog.find(control, name))
+        job = catalog.named(control, name)
         given = json.dumps(given_texts(job.parameters, parameters), ensure_ascii=False)
         [(run_id,)] = control.execute(
             "SELECT sto._start_job(sto._ticket(), %s, %s, %s, %s, %s, %s, %s)::text",
@@ -193,7 +193,7 @@ class _Run:
 
         with translated_errors():
             name = catalog.nested_name(self._job.project, step.task.get("job"))
-            inner = catalog.load(self._control, catalog.find(self._control, name))
+            inner = catalog.named(self._control, name)
             outer = Outer.of(self._id, self._job, step.task, self._outer)
             outer.refuse_cycle(inner)
             if mode := mode_of_inner_run(self._control, self._first_id, step.task, inner):
@@ -234,7 +234,7 @@ def _published(step: Step, task_run_id: str) -> dict[str, int]:
 
 
 def shown_name(table: TableName, job: Definition) -> str:
-    return table.name if table.schema == job.project else ".".join(table)
+    return table.name if table.schema == job.project else f"{table.schema}.{table.name}"
 
 
 def _end_task(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import psycopg
 
-from stoperator.client.names import quoted
+from stoperator.client.names import TableName, quoted
 from stoperator.errors import Error, TimeLimitExceeded, translated_errors
 from stoperator.jobs import keeping
 from stoperator.jobs.definition import Definition, Task
@@ -18,7 +18,6 @@ from stoperator.jobs.folders import RunFolders
 from stoperator.jobs.machine import Reach
 from stoperator.jobs.parameters import parsed
 from stoperator.jobs.publishing import scratch_name
-from stoperator.jobs.scripts.task import TableName
 from stoperator.jobs.statements import Statement, split
 from stoperator.placement.call import Connection, Placement
 

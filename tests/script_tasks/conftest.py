@@ -7,11 +7,10 @@ import pytest
 from psycopg import sql
 from support import require
 
+from stoperator.client.names import TableName
 from stoperator.engine.launch.choose import host_launcher
 from stoperator.jobs.scripts import running
-from stoperator.jobs.scripts.task import ScriptTask, TableName
-
-PROGRAMS = {"R": "Rscript", "scala": "scala"}
+from stoperator.jobs.scripts.task import ScriptTask
 
 
 @pytest.fixture
@@ -19,8 +18,8 @@ def task(db, database_url):
     """Runs a script as the runner does, makes its tables, and gives the result. Its output is the table `result`."""
 
     def run(text=None, language="py", connection=db, on_logs=None, **options):
-        if language in PROGRAMS:
-            require(shutil.which(PROGRAMS[language]), f"{PROGRAMS[language]} is not installed")
+        if language == "R":
+            require(shutil.which("Rscript"), "R is not installed")
         if text is not None:
             options["script"] = f"main.{language}"
             options["files"] = {options["script"]: dedent(text).encode(), **options.get("files", {})}

@@ -1,39 +1,24 @@
 """Scala, shell and explicit commands: rows on stdin and stdout."""
 
+import shutil
 from datetime import date
 from decimal import Decimal
 
 import pytest
 from manual import block_for
+from support import require
 
-from stoperator import errors
-
-
-def test_scala(task, rows):
-    text = """
-        object Score {
-          def main(args: Array[String]): Unit = {
-            for (line <- scala.io.Source.stdin.getLines()) {
-              val Array(n, word) = line.split("\\t", -1)
-              println(Seq(n.toLong * args(0).toLong, word.toUpperCase + "é").mkString("\\t"))
-            }
-            Console.err.println("done")
-          }
-        }
-    """
-    result = task(text, "scala", inputs={"in": "VALUES (2, 'åsa'), (3, 'b')"}, returns="*", args=["10"])
-    assert rows() == [(20, "ÅSAé"), (30, "Bé")]
-    assert result.logs[1:] == ("", "done\n")
+from stoperator import Job, create_context, errors
 
 
-def test_the_manuals_scala(task, rows):
-    task(
-        block_for(__file__, "scala"),
-        "scala",
-        inputs={"in": "VALUES (1, 2.5)"},
-        returns="store int, total float8",
-    )
-    assert rows() == [(1, 5.0)]
+def test_the_manuals_scala_in_a_job(database_url, rows, tmp_path):
+    require(shutil.which("scala"), "scala is not installed")
+    script = tmp_path / "double.scala"
+    script.write_text(block_for(__file__, "scala") + 'Console.err.println(args(0) + "é")\n', "utf-8")
+    keys = {"inputs": {"in": "VALUES ('åsa', 2.5)"}, "returns": "store text, total float8", "args": ["caf"]}
+    with create_context(database_url):
+        [done] = Job("j").add_task("t", script=script, into="result", **keys).execute().tasks
+    assert (rows(), done.job_log, done.error_log) == ([("åsa", 5.0)], "", "café\n")
 
 
 def test_with_a_quotechar_every_value_survives(db, task, rows):

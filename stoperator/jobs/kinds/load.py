@@ -15,7 +15,7 @@ from pathlib import Path
 import pyarrow as pa
 from psycopg import sql
 
-from stoperator.client.names import match_name, quoted
+from stoperator.client.names import TableName, match_name, quoted
 from stoperator.client.reader import read, read_as_asked
 from stoperator.client.reading.options import Options
 from stoperator.client.upload import is_text, upload
@@ -23,8 +23,8 @@ from stoperator.engine.temporary import own_prefix
 from stoperator.errors import Error, InvalidTarget
 from stoperator.jobs import keys
 from stoperator.jobs.kinds.load_sources import Source, sources_of
-from stoperator.jobs.publishing import columns_of, scratch_name, spelled, staged
-from stoperator.jobs.scripts.task import TableName, WrittenTable
+from stoperator.jobs.publishing import columns_of, scratch_name, staged
+from stoperator.jobs.scripts.task import WrittenTable
 from stoperator.jobs.step import Step
 
 # The types that one file's column may have where another's has the rest, with nothing lost.
@@ -55,8 +55,8 @@ def _table(step: Step, name: TableName, sources: list[Source]) -> WrittenTable:
             f"{sources[0].name} and {sources[1].name} would both go into the table {name.name}",
             hint="Rename one of them, or put all the files into one table with into.",
         )
-    [(exists,)] = step.connection.execute("SELECT to_regclass(%s) IS NOT NULL", [spelled(name)])
-    existing = dict(columns_of(step.connection, spelled(name)) if exists else [])
+    [(exists,)] = step.connection.execute("SELECT to_regclass(%s) IS NOT NULL", [str(name)])
+    existing = dict(columns_of(step.connection, str(name)) if exists else [])
     in_force = (existing if step.is_appending else {}) | step.task.get("types", {})
     as_text = {column for column, kind in in_force.items() if is_text(kind)}
     stages = [_stage(step, source, as_text) for source in sources]

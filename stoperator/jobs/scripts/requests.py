@@ -11,6 +11,7 @@ from typing import Any
 from psycopg import sql
 
 from stoperator.client import names
+from stoperator.client.names import TableName
 from stoperator.engine.plan import Column
 from stoperator.engine.spool import Span
 from stoperator.engine.tables.channel import Ended, misuse
@@ -30,7 +31,7 @@ from stoperator.errors import (
 from stoperator.guest.csv_copy import KNOWN_TYPE
 from stoperator.jobs.scripts import outputs
 from stoperator.jobs.scripts.sources import Source, naming
-from stoperator.jobs.scripts.task import ScriptTask, TableColumn, TableName, WrittenTable
+from stoperator.jobs.scripts.task import ScriptTask, TableColumn, WrittenTable
 from stoperator.placement.call import Connection
 
 Request = dict[str, Any]
@@ -139,7 +140,7 @@ class Desk:
             table = TableName(names.TEMPORARY_SCHEMA, table.name)
         if not self._task.reads_any_table and not (exists and self._is_input(table)):
             raise PermissionDenied(
-                f"the script may read only its inputs, and {names.quoted(*table)} is not one",
+                f"the script may read only its inputs, and {table} is not one",
                 hint="List it in the task's inputs, or ask for the right to run source scripts.",
             )
         if not exists:
@@ -147,14 +148,12 @@ class Desk:
                 f"project {table.schema!r} has no table {table.name!r}",
                 hint="Check the name, or write it first.",
             )
-        yield Source.of(self._connection, names.quoted(*table), self._task)
+        yield Source.of(self._connection, str(table), self._task)
 
     def _is_input(self, table: TableName) -> bool:
         query = """SELECT FROM unnest(%s::text[]) AS source
             WHERE sto._relation(current_setting('search_path'), source) = %s::regclass"""
-        return bool(
-            self._connection.execute(query, [list(self._task.inputs.values()), names.quoted(*table)]).rowcount
-        )
+        return bool(self._connection.execute(query, [list(self._task.inputs.values()), str(table)]).rowcount)
 
     def _input_name(self, request: Request) -> str:
         listed = f"The inputs are {list(self._inputs)}." if self._inputs else "Give the task its inputs."
@@ -179,7 +178,7 @@ class Desk:
     def _table(self, request: Request) -> tuple[TableName, bool]:
         """The table that a DataStar call means, and whether it exists."""
         schema, name = self._schema(request), _name(request["table"], "a table")
-        found = names.find_table(self._connection, names.TableName(schema, name))
+        found = names.find_table(self._connection, TableName(schema, name))
         planned = [
             table.name for table in (*self.written, self._task.into) if table and table.schema == schema
         ]
@@ -200,7 +199,7 @@ class Desk:
         table, _ = self._table(request)
         if table != into and not self._task.writes_any_table:
             raise PermissionDenied(
-                f"the script may write only its output, and {names.quoted(*table)} is not that",
+                f"the script may write only its output, and {table} is not that",
                 hint="Make it the task's `into`, or ask for the right to run target scripts.",
             )
         if table not in self.written and len(self.written) >= _MOST_TABLES:

@@ -12,14 +12,8 @@ from typing import Literal, NamedTuple
 
 from psycopg import sql
 
+from stoperator.client.names import TableName
 from stoperator.engine.plan import Access
-
-
-class TableName(NamedTuple):
-    """Both parts exactly as the catalog has them."""
-
-    schema: str
-    name: str
 
 
 @dataclass(frozen=True)
