@@ -23,9 +23,10 @@ _TARGET = """
     referring AS (SELECT * FROM pg_catalog.pg_constraint WHERE confrelid IN (TABLE family))
     SELECT relkind IN ('r', 'p'), row_security_active(oid),
         relhasrules OR EXISTS (
-            SELECT FROM pg_catalog.pg_trigger WHERE tgrelid IN (TABLE family) AND NOT tgisinternal),
+            SELECT FROM pg_catalog.pg_trigger WHERE tgrelid IN (TABLE family) AND NOT tgisinternal)
+            OR EXISTS (SELECT FROM referring WHERE confdeltype IN ('c', 'n', 'd') AND conrelid IN (TABLE family)),
         relkind = 'p' OR relispartition OR NOT pg_has_role(relowner, 'USAGE'),
-        EXISTS (TABLE referring),
+        EXISTS (SELECT FROM referring WHERE conrelid NOT IN (TABLE family)),
         (SELECT min(conrelid::regclass::text) FROM referring
             WHERE conrelid NOT IN (TABLE family) AND confdeltype IN ('c', 'n', 'd'))
     FROM pg_catalog.pg_class WHERE oid = to_regclass(%(target)s)"""
@@ -37,7 +38,7 @@ _MERGE = "Store the rows in another table, and merge them in with an sql task."
 class Target(NamedTuple):
     is_table: bool
     hides_rows: bool
-    # A trigger or a rule, which may skip a row or send it elsewhere.
+    # A trigger, a rule or the action of a foreign key to itself, which may skip, move or change a row.
     intervenes: bool
     has_fixed_types: bool
     is_referred_to: bool
@@ -68,6 +69,11 @@ def existing_target(connection: Connection, target: str, appending: bool) -> Tar
         raise InvalidTarget(
             f"{target} is no table, so a task cannot replace it", hint="Drop it, or name another."
         )
+    if found.hides_rows:
+        raise InvalidTarget(
+            f"row security may hide rows of {target} from this role, and replacing it would delete those too",
+            hint=_MERGE,
+        )
     if found.cascades_to:
         raise InvalidTarget(
             f"replacing {target} would change the rows of {found.cascades_to}, whose foreign key has an ON DELETE action",
@@ -85,7 +91,7 @@ def _replace(connection: Connection, table: WrittenTable, model: str, found: Tar
     if not (old == new or (keeps_types and old.keys() == new.keys())):
         with _reshaped(connection, target, model):
             return _add(connection, table, model, found)
-    if found.is_referred_to and not (found.hides_rows or found.intervenes):
+    if found.is_referred_to and not found.intervenes:
         # In one statement, since a foreign key is checked at the end of each.
         rows, insert = _through_model(connection, table, model)
         connection.execute(
@@ -93,7 +99,7 @@ def _replace(connection: Connection, table: WrittenTable, model: str, found: Tar
         )
         return rows
     # TRUNCATE would lock readers out, and show one with an older snapshot an empty table.
-    connection.execute(f"TRUNCATE {target}" if found.hides_rows else f"DELETE FROM {target}")
+    connection.execute(f"DELETE FROM {target}")
     if found.intervenes and connection.execute(f"SELECT FROM {target} LIMIT 1").rowcount:
         raise InvalidTarget(f"a trigger or a rule keeps the old rows of {target}", hint=_MERGE)
     return _add(connection, table, model, found)

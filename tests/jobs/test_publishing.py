@@ -164,3 +164,20 @@ def test_triggers_never_leave_rows_doubled(store, db, rows):
     with pytest.raises(RestartNeeded):
         job.execute()
     assert (rows("TABLE t"), rows("TABLE elsewhere")) == ([(1,)], [(2,)])
+
+
+@pytest.mark.parametrize("action", ["CASCADE", "SET NULL", "NO ACTION"])
+def test_a_foreign_key_to_the_table_itself_leaves_the_new_rows_alone(store, db, rows, action):
+    db.execute(f"""CREATE TABLE t (id int PRIMARY KEY, up int REFERENCES t ON DELETE {action});
+        CREATE TABLE child (id int REFERENCES t); INSERT INTO t VALUES (1, NULL)""")
+    store("TABLE t UNION ALL SELECT 2, 1")
+    assert rows("TABLE t ORDER BY id") == [(1, None), (2, 1)]
+
+
+def test_rows_that_row_security_hides_are_never_replaced(store, db, rows, login):
+    db.execute("""CREATE TABLE t AS SELECT 1 AS id; ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY even ON t USING (id % 2 = 0); GRANT ALL ON t TO PUBLIC""")
+    with create_context(login()):
+        refused(InvalidTarget, "row security", store, "SELECT 2 AS id")
+        store("SELECT 2 AS id", mode="append")
+    assert rows("TABLE t") == [(1,), (2,)]
