@@ -249,14 +249,10 @@ class Server:
 
     def fresh_main(self) -> "dict[str, Any]":
         main = type(sys)("__main__")
-        vars(main).update(
-            __file__=self._path,
-            __cached__=None,
-            __loader__=self._loader,
-            __builtins__=sys.modules["builtins"],
-        )
-        if "__annotations__" in vars(self._own_module):
-            main.__annotations__ = {}
+        vars(main).update(__file__=self._path, __loader__=self._loader, __builtins__=sys.modules["builtins"])
+        # Older Pythons have these too.
+        older: dict[str, Any] = {"__cached__": None, "__annotations__": {}}
+        vars(main).update({name: older[name] for name in older if name in vars(self._own_module)})
         for alias in {"__main__", "__mp_main__"} & set(sys.modules):
             sys.modules[alias] = main
         return vars(main)

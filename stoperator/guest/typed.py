@@ -127,7 +127,7 @@ def _reader(base: str) -> Callable[[str], Any] | None:
         return lambda text: _list(text, elements[base])
     others: dict[str, Callable[[str], Any]] = {
         "bytea": bytes.fromhex,
-        "time without time zone": time.fromisoformat,
+        "time without time zone": _time,
     }
     return others.get(base)
 
@@ -139,6 +139,13 @@ def _list(text: str, read: Callable[[str], Any]) -> list[Any]:
         None if bare == "NULL" else read(bare or re.sub(r"\\(.)", r"\1", quoted, flags=re.DOTALL))
         for quoted, bare in _ELEMENT.findall(text)
     ]
+
+
+def _time(text: str) -> time:
+    # From Python 3.14, the end of the day would be read as its start.
+    if text.startswith("24"):
+        raise ValueError(text)
+    return time.fromisoformat(text)
 
 
 def _duration(text: str) -> timedelta:
