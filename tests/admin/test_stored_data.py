@@ -2,13 +2,16 @@
 
 import hashlib
 import shutil
+from pathlib import Path
 
 import psycopg
 import pytest
 from support import run
 
 from stoperator import DataFrame, Job, JobFailed, Script, create_context, resources, run_job
+from stoperator.admin import schema
 from stoperator.admin.embedded import EmbeddedServer
+from stoperator.admin.install import install
 
 # Longer than one stored part.
 MODEL = bytes(range(256)) * 5000
@@ -110,3 +113,40 @@ def test_everything_survives_a_move_and_an_upgrade(own, made, stopped_cluster, s
         assert logged(server) == log
         assert_usable(server, restart=server is other)
         server.release()
+
+
+def test_what_version_0_1_stored_opens(own, made, tmp_path, monkeypatch):
+    with psycopg.connect(own.acquire(), autocommit=True) as admin:
+        admin.execute("CREATE DATABASE earlier")
+    url = own.url("earlier")
+    (tmp_path / "migrations").mkdir()
+    for migration in schema.migrations()[:3]:
+        shutil.copy(migration, tmp_path / "migrations")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(resources, "SQL", tmp_path)
+        install(url)
+    with psycopg.connect(url, autocommit=True) as admin:
+        admin.execute("CREATE ROLE ann LOGIN IN ROLE sto_author; CREATE SCHEMA ann AUTHORIZATION ann")
+        admin.execute(Path(__file__).with_name("stored_by_0.1.sql").read_bytes())
+    install(url)
+    with create_context(url, username="ann") as ann:
+        listed = ann.execute("""
+            SELECT (SELECT count(*) FROM sto.runs JOIN sto.instances USING (run_id) WHERE runs.state = 'succeeded'),
+                (SELECT array_agg(state ORDER BY started_at) FROM sto.job_runs), (SELECT count(*) FROM sto.task_runs),
+                (SELECT python FROM sto.environments), (SELECT value FROM sto.limits WHERE name = 'line')""")
+        assert listed.fetchall() == [(3, ["succeeded", "failed"], 6, "3.11", 7 << 20)]
+        call = f"SELECT * FROM sto.script_as(NULL::text, NULL, '{SUMMARY}', auth => 'scoring', amps => 1)"
+        assert ann.execute(call).fetchall() == [(f"é {hashlib.sha256(bytes(range(4))).hexdigest()}",)]
+        ann.execute("CREATE TABLE divisor AS SELECT 1 AS n")
+        run_job("nightly", restart=True)
+        assert ann.execute("SELECT * FROM counted, steps, divided").fetchall() == [(2, 10, 1)]
+
+
+def test_no_migration_is_edited():
+    """A database that has run one never runs it again. Add a migration, and its line here."""
+    found = {path.name: hashlib.sha256(path.read_bytes()).hexdigest()[:16] for path in schema.migrations()}
+    assert found == {
+        "0001-catalog.sql": "3935ac6c9618d444",
+        "0002-environments.sql": "4ae3bbd340950229",
+        "0003-jobs.sql": "a2514f2ec32ade82",
+    }
