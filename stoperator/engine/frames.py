@@ -11,6 +11,7 @@ from stoperator import errors
 from stoperator.engine import failures
 from stoperator.engine.amp import Amp
 from stoperator.engine.instance import Instance, Piece
+from stoperator.engine.pace import Pace
 from stoperator.engine.plan import Plan
 from stoperator.engine.pump import Pump
 from stoperator.engine.sink import Sink
@@ -20,9 +21,6 @@ from stoperator.engine.wire.faults import OutputFault
 from stoperator.guest import channel
 
 _FRAME_BYTES = 2 << 20
-# An AMP takes about this much work ahead: enough to hide the round trip, too little to starve the others.
-_SECONDS_AHEAD = 0.2
-_MOST_AHEAD = 4096
 _LONGEST_MESSAGE = 1000
 _GUEST_ERRORS = {
     kind.__name__: kind
@@ -77,9 +75,8 @@ class _Process:
         columns = {"input": list(map(asdict, amp.plan.input)), "output": list(map(asdict, amp.plan.output))}
         self._greeting = channel.frame(columns)
         self._received = bytearray()
-        self._ahead = 1
-        self._answered = 0
-        self._last_end = self._first_end = time.time()
+        self._pace = Pace()
+        self._last_end = time.time()
 
     def serve(self) -> None:
         with closing(self._amp.start_process()) as process:
@@ -111,7 +108,8 @@ class _Process:
     def _next_frame(self) -> bytes | None:
         pieces, payload, size = [], [], 0
         # Topping up by halves keeps frames large.
-        room = self._ahead - len(self._tasks) if len(self._tasks) <= self._ahead // 2 else 0
+        ahead = self._pace.ahead
+        room = ahead - len(self._tasks) if len(self._tasks) <= ahead // 2 else 0
         while size < _FRAME_BYTES:
             if self._sending is None:
                 if room <= 0 or not self._take_task():
@@ -218,12 +216,7 @@ class _Process:
                 redact(outcome[part] or "", secrets)[:_LONGEST_MESSAGE] for part in ("message", "hint")
             )
             self._end(task, kind(message, hint=hint), 1, stderr, ended_at)
-        # The first instance's time is mostly the interpreter's start.
-        if self._answered == 0:
-            self._first_end = ended_at
-        pace = self._answered / max(ended_at - self._first_end, 1e-3)
-        self._ahead = min(1 + int(pace * _SECONDS_AHEAD), 2 * self._answered + 1, _MOST_AHEAD)
-        self._answered += 1
+        self._pace.note_ended(1, ended_at)
 
     def _end(
         self, task: _Task, error: errors.Error | None, status: int | None, stderr: str, at: float

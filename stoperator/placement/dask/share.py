@@ -7,13 +7,9 @@ from itertools import chain, groupby
 
 from stoperator.engine.amp import Duty
 from stoperator.engine.instance import Instance, Origin
+from stoperator.engine.pace import Pace
 from stoperator.engine.spool import Span
 from stoperator.placement.dask.messages import BLOCK_BYTES, RESULTS, Block, Delivery, Report
-
-# A worker has about this much work in hand: enough to hide the round trip, too little to starve the others.
-# Under frames it must also cover what the AMP itself sends ahead.
-_SECONDS_AHEAD = {"lines": 0.02, "frames": 0.3}
-_MOST_AHEAD = 8192
 
 
 class Share:
@@ -32,9 +28,7 @@ class Share:
         self._pieces_sent: int | None = None
         self._has_sent_all = False
         self._held: list[Span] = []
-        self._ahead = 1
-        self._answered = 0
-        self._first_answer = 0.0
+        self._pace = Pace.of_supplier(self._duty.plan.protocol)
         return len(self._open)
 
     @property
@@ -70,7 +64,7 @@ class Share:
 
     def _take(self) -> bool:
         duty = self._duty
-        instance = duty.backlog.take(duty.number, duty.bell) if len(self._open) < self._ahead else None
+        instance = duty.backlog.take(duty.number, duty.bell) if len(self._open) < self._pace.ahead else None
         if instance:
             instance.wake = duty.bell.ring
             self._open[instance.number] = instance
@@ -96,7 +90,7 @@ class Share:
         released: list[Span] = []
         if ended:
             released, self._held = self._held, []
-            self._keep_pace(len(ended))
+            self._pace.note_ended(len(ended), time.monotonic())
         for block in chain((pickle.loads(self._duty.spool.read(span)) for span in released), report.blocks):
             if self._duty.stopping.is_set():
                 return
@@ -117,14 +111,3 @@ class Share:
                 self._duty.output.append(rows, [(ended[number], lines) for number, lines in origins])
             else:
                 self._held.append(self._duty.spool.append(pickle.dumps(Block(rows, origins))))
-
-    def _keep_pace(self, count: int) -> None:
-        now = time.monotonic()
-        # The first instance's time is mostly the worker's preparation.
-        if self._answered:
-            pace = self._answered / max(now - self._first_answer, 1e-3)
-            wanted = 1 + int(pace * _SECONDS_AHEAD[self._duty.plan.protocol])
-            self._ahead = min(wanted, 2 * (self._answered + count), _MOST_AHEAD)
-        else:
-            self._first_answer = now
-        self._answered += count
