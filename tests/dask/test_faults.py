@@ -1,6 +1,7 @@
 """Workers and callers that die, freeze or are cut off. `cluster` and `mark` assert that nothing is left."""
 
 import os
+import pickle
 import signal
 import subprocess
 import time
@@ -13,6 +14,7 @@ from support import STOPERATOR, wait_until
 
 import stoperator
 from stoperator import errors
+from stoperator.placement.dask.link import Link
 
 # Some megabytes for each of six AMPs, so that a lost worker has sent rows already.
 ROWS = "SELECT n, repeat(md5(n::text), 8) AS pad FROM generate_series(1, 50000) AS n"
@@ -100,6 +102,22 @@ def test_groups_that_share_blocks_count_once_whenever_connections_break(
     assert db.execute(
         "SELECT count(*), count(DISTINCT key), sum(rows_out) FROM sto.instances"
     ).fetchall() == [(1000, 1000, 5000)]
+
+
+def test_a_connection_that_breaks_with_the_last_rows_on_their_way(cluster, start, db, monkeypatch):
+    hear, broken = Link._hear, []
+
+    def lose_the_first_ending(link, message):
+        if not broken and isinstance(message, bytes) and getattr(pickle.loads(message), "endings", None):
+            broken.append(link)
+            # By then the worker has nothing left to do.
+            link._loop.call_later(0.5, link.close)
+        if link not in broken:
+            hear(link, message)
+
+    monkeypatch.setattr(Link, "_hear", lose_the_first_ending)
+    assert start(cluster.client, "SELECT 1 AS n", "cat").result(60).rows == 1
+    assert value(db, "SELECT instances_retried FROM sto.runs") == 1
 
 
 def test_a_connection_that_keeps_breaking_fails_the_call(cluster, start, gate, db):

@@ -74,6 +74,11 @@ class Task:
             )
         except Exception as error:
             return EngineUnavailable(f"the run's Dask task failed: {error!r}", hint="Read the workers' logs.")
+        if unfitness is None:
+            return EngineUnavailable(
+                "the connection to a Dask worker broke before it could say why it gave up",
+                hint="Run the call again.",
+            )
         return EngineUnavailable(
             unfitness,
             hint=f"Install stoperator {_VERSION} with its dask extra on every worker, and restart them.",

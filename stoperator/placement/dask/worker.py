@@ -85,7 +85,8 @@ class _Attempt:
             next(parts, None)
         files.lay_out(plan, cache, folder / "script" / "files")
         with closing(Deputy(assignment, folder, cache, self._woken.set)) as deputy:
-            while not deputy.is_over and not link.is_called_off:
+            # Until the caller has taken every result, a broken link must raise, so that Dask tries again.
+            while not link.is_called_off and (not deputy.is_over or deputy.has_news or not link.is_clear):
                 if link.has_message:
                     deputy.accept(link.receive())
                 if link.is_clear and deputy.has_news:
