@@ -2,12 +2,14 @@
 
 import dis
 import io
+import linecache
 import sys
 import sysconfig
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FunctionType, ModuleType
+from operator import methodcaller
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -20,6 +22,9 @@ _ARCHIVE_NAME = "stoperator_function.zip"
 COMMAND = f"python3 {_SCRIPT_NAME}"
 # Pickled code runs only under the version that wrote it.
 PYTHON = sysconfig.get_python_version()
+
+# By file name and line number.
+Sources = dict[str, dict[int, str]]
 
 # A warm interpreter imports what `__preload__` lists.
 _SCRIPT = """\
@@ -38,8 +43,8 @@ _GUEST_NEEDS = {"cloudpickle", "difflib", "pandas", "pyarrow.compute", "pyarrow.
 
 
 def pack(function: object, mode: str, chunk_size: int, infers: bool) -> dict[str, bytes]:
-    job = {"mode": mode, "chunk_size": chunk_size, "infers": infers, "python": PYTHON}
-    pickled, modules = _pickled(function)
+    pickled, modules, sources = _pickled(function)
+    job = {"mode": mode, "chunk_size": chunk_size, "infers": infers, "python": PYTHON, "sources": sources}
     guest = {f"stoperator_guest/{path.name}": path.read_bytes() for path in (PACKAGE / "guest").glob("*.py")}
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
@@ -51,13 +56,20 @@ def pack(function: object, mode: str, chunk_size: int, infers: bool) -> dict[str
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Also notes the modules that the function refers to or imports."""
+    """Also notes the modules that the function refers to or imports, and the source of its code."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.modules: set[str] = set()
+        self.sources: Sources = {}
 
     def reducer_override(self, pickled: Any) -> Any:
+        if isinstance(pickled, CodeType) and pickled.co_filename:
+            self._note_source(pickled)
+            # cloudpickle drops the file's name, so it is put back after loading.
+            return methodcaller("replace", co_filename=pickled.co_filename), (
+                pickled.replace(co_filename=""),
+            )
         if isinstance(pickled, ModuleType):
             self.modules.add(pickled.__name__)
         elif isinstance(pickled, type | FunctionType):
@@ -69,8 +81,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             }
         return reduced
 
+    def _note_source(self, code: CodeType) -> None:
+        """Only its own lines: the rest of the file may hold a password."""
+        last = max((end or 0 for _, end, _, _ in code.co_positions()), default=0)
+        lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last]
+        self.sources.setdefault(code.co_filename, {}).update(enumerate(lines, code.co_firstlineno))
 
-def _pickled(function: object) -> tuple[bytes, set[str]]:
+
+def _pickled(function: object) -> tuple[bytes, set[str], Sources]:
     pickled = io.BytesIO()
     pickler = _Pickler(pickled)
     try:
@@ -81,7 +99,7 @@ def _pickled(function: object) -> tuple[bytes, set[str]]:
             f"the function cannot be shipped: {error}",
             hint="It must not use a connection, an open file, a lock or a stoperator DataFrame from outside itself.",
         ) from error
-    return pickled.getvalue(), pickler.modules
+    return pickled.getvalue(), pickler.modules, pickler.sources
 
 
 @contextmanager

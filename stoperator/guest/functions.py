@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import pickle
 import sys
@@ -36,8 +37,9 @@ _ARGUMENTS: dict[str, Callable[[Reader], Iterable[Any]]] = {
 
 
 def main(job: dict[str, Any], pickled: bytes, source: BinaryIO, sink: BinaryIO) -> None:
-    """`job` has the mode, the chunk size, the Python that pickled the function, and whether to infer."""
+    """`job` has the mode, the chunk size, the function's Python and source, and whether to infer."""
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    _cache_sources(job["sources"])
     with source, sink:
         columns, _ = channel.read_frame(source) or sys.exit()
         writer = Writer(sink, columns["output"])
@@ -59,6 +61,13 @@ def main(job: dict[str, Any], pickled: bytes, source: BinaryIO, sink: BinaryIO) 
                 writer.flush()
     # Every result has been sent, and unloading pandas takes a tenth of a second.
     os._exit(0)
+
+
+def _cache_sources(sources: dict[str, dict[int, str]]) -> None:
+    """For tracebacks and warnings. With no time of change, Python never looks for the file itself."""
+    for file, known in sources.items():
+        lines = [known.get(number, "\n") for number in range(1, max(known, default=0) + 1)]
+        linecache.cache[file] = (0, None, lines, file)
 
 
 def _serve(

@@ -1,5 +1,7 @@
 import importlib
+import linecache
 import os
+import re
 import threading
 
 import pandas as pd
@@ -150,8 +152,22 @@ def test_an_exception_names_its_group_and_shows_the_traceback(either_placement, 
         errors.ScriptFailed, match='partition "store" = 3: the function raised ZeroDivisionError'
     ) as raised:
         sales().groupby("store").apply(fit, returns="x float8")
-    assert "in fit" in raised.value.detail
+    number = int(re.search(rf'File "{re.escape(__file__)}", line (\d+), in fit', raised.value.detail)[1])
+    assert linecache.getline(__file__, number).strip() in raised.value.detail
     assert "stoperator_guest" not in raised.value.detail
+
+
+def test_a_notebooks_traceback_has_its_source_and_the_rest_of_the_cell_stays_behind(
+    either_placement, sales, monkeypatch
+):
+    name, scope = "<ipython-input-3-5f2a>", {"__name__": "__main__"}
+    cell = "password = 'swordfish'\ndef fit(rows):\n    return [rows.größe for _ in 'a']\n"
+    monkeypatch.setitem(linecache.cache, name, (len(cell), None, cell.splitlines(True), name))
+    exec(compile(cell, name, "exec"), scope)
+    with pytest.raises(errors.ScriptFailed) as raised:
+        sales().groupby("store").apply(scope["fit"], returns="n int")
+    assert f"File \"{name}\", line 3, in fit\n    return [rows.größe for _ in 'a']" in raised.value.detail
+    assert not any(b"swordfish" in file for file in shipping.pack(scope["fit"], "groups", 1, False).values())
 
 
 def test_skip_loses_only_the_groups_that_fail_or_crash(either_placement):
