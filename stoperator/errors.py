@@ -176,7 +176,7 @@ class ConfinementUnavailable(Error, sqlstate="ST502"):
 
 
 class StagingRefused(Error, sqlstate="ST503"):
-    """An ordinary role's rows need a temporary table, which PostgreSQL forbids here."""
+    """An ordinary role's rows need a temporary table, which PostgreSQL refuses here."""
 
 
 class ClientOnly(Error, sqlstate="ST504"):

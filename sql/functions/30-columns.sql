@@ -24,9 +24,11 @@ DECLARE
     base text := type;
     entry record;
     dates jsonb;
+    collation_id oid;
 BEGIN
     LOOP
-        SELECT typtype, typbasetype, typtypmod, typcategory INTO entry FROM pg_type WHERE oid = type_id;
+        SELECT typtype, typbasetype, typtypmod, typcategory, typcollation INTO entry FROM pg_type WHERE oid = type_id;
+        collation_id := coalesce(collation_id, entry.typcollation);
         EXIT WHEN entry.typtype <> 'd';
         type_id := entry.typbasetype;
         base := format_type(type_id, entry.typtypmod);
@@ -36,6 +38,8 @@ BEGIN
     END IF;
     RETURN jsonb_build_object(
         'dates', dates, 'name', name, 'type', type, 'base', format_type(type_id, -1), 'is_pseudo', entry.typtype = 'p',
+        -- The type's own, unless that is the default (100). A cast from text would not give it.
+        'collation', CASE WHEN collation_id NOT IN (0, 100) THEN collation_id::regcollation::text END,
         'kind', CASE
             WHEN type_id = ANY ('{int2,int4,int8}'::regtype[]) THEN 'integer'
             WHEN type_id = ANY ('{float4,float8,numeric}'::regtype[]) THEN 'number'

@@ -69,6 +69,9 @@ BEGIN
     EXCEPTION WHEN read_only_sql_transaction OR insufficient_privilege THEN
         PERFORM sto._refuse('ST503', 'this role''s rows go through a temporary table, which is refused here: ' || SQLERRM,
             'Call it in a read-write transaction and outside a materialized view, or use client placement.');
+    WHEN too_many_columns THEN
+        PERFORM sto._refuse('ST503', 'this role''s rows go through a temporary table, which has no room for so many columns',
+            'Send at most 1,598 columns, or use client placement.');
     END;
     -- Staging may take hours, so the engine takes the run now: it refuses, times and logs it from the start.
     PERFORM sto._ask(sto._ticket(), run, 'open');

@@ -99,3 +99,26 @@ def test_the_target_gets_one_statement_however_the_rows_come(operator, type):
     assert operator.run_into("t", None, command, returns=returns, amps=1).rows == 21
     assert operator.run_into("t", None, "true", returns=returns).rows == 0
     assert table(operator, "fired") == [(0,), (21,)]
+
+
+def test_a_new_table_has_the_collations_of_its_types(operator):
+    returns = "a text, b name, c name[], d sorted, e sorted[], f varchar(3)[], g int"
+    operator.execute(f'CREATE DOMAIN sorted AS text COLLATE "C"; CREATE TABLE declared ({returns})')
+    operator.run_into("made", None, "true", returns=returns, amps=1)
+    query = (
+        "SELECT attcollation FROM pg_attribute WHERE attrelid = %s::regclass AND attnum > 0 ORDER BY attnum"
+    )
+    assert operator.execute(query, ["made"]).fetchall() == operator.execute(query, ["declared"]).fetchall()
+
+
+def test_the_widest_source_passes_or_is_refused_with_the_remedy(operator, request):
+    def rows(width):
+        source = "SELECT " + ", ".join(f"{n}::int2 AS c{n}" for n in range(width))
+        return operator.rows(source, "cat", partition_by="c0")
+
+    width = 1600
+    if request.node.callspec.params["way"] == "ordinary":
+        width = 1598
+        with pytest.raises(errors.Error, match="at most 1,598 columns"):
+            rows(width + 1)
+    assert rows(width) == [tuple(range(width))]
