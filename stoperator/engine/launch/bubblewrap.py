@@ -83,9 +83,13 @@ class BubblewrapLauncher(BuildsOnHost):
         work = shell.HOME if plan.shared else "/tmp/work"
         self._check_folders([*access.read_folders, *access.write_folders])
         shared = _shared_mounts(plan.shared, [*pythons, *access.read_folders, *access.write_folders])
+        # With no files to link, the schemas' folders are made here, which saves each instance a process.
+        self._linked = shell.INSIDE if plan.files else None
+        empty = [] if plan.files else [f"{work}/{path.name}" for path in folder.glob("files/*")]
         self._options = [
             *_ISOLATION, *_system_mounts(), "--proc", "/proc", "--dev", "/dev",
-            *(word for path in self._scratch for word in ("--size", scratch, "--tmpfs", path)), "--dir", work, *shared,
+            *(word for path in self._scratch for word in ("--size", scratch, "--tmpfs", path)),
+            *(word for path in [work, *empty] for word in ("--dir", path)), *shared,
             *_nested_mounts([*pythons, *access.read_folders], access.write_folders),
             *(["--share-net", *_mounts("--ro-bind", _in_etc(_NETWORK_CONFIGURATION))] if access.network else []),
             *self._masks(["/usr", *pythons, *access.read_folders, *access.write_folders]),
@@ -107,7 +111,7 @@ class BubblewrapLauncher(BuildsOnHost):
         ]
         limits = self._plan.limits
         setup = f"ulimit -u {limits.processes + shell.PROCESS_MARGIN};"
-        command = shell.command_line(self._plan, shell.INSIDE, setup, shell.has_room(self._scratch))
+        command = shell.command_line(self._plan, self._linked, setup, shell.has_room(self._scratch))
         is_full = partial(_scratch_is_full, self._scratch, limits.scratch)
         # Passed in a pipe, so that secrets stay out of the process list and out of bubblewrap's own environment.
         heard, told = os.pipe()

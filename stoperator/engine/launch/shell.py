@@ -54,11 +54,12 @@ def confined_variables(path: str) -> dict[str, str]:
     return {"PATH": path, "HOME": "/tmp", "TMPDIR": "/tmp"}
 
 
-def command_line(plan: Plan, folder: Path, setup: str = "", last_check: str = "true") -> list[str]:
-    """An outer shell stays as the command's parent, so that a death by signal always shows as 128 + n."""
-    links = (
-        f"cp -Rs {shlex.quote(str(folder / 'files'))}/. . 2>&3 || exit;" if plan.files or plan.folders else ""
-    )
+def command_line(plan: Plan, folder: Path | None, setup: str = "", last_check: str = "true") -> list[str]:
+    """An outer shell stays as the command's parent, so that a death by signal always shows as 128 + n.
+
+    It first links `folder`/files into the working folder.
+    """
+    links = f"cp -Rs {shlex.quote(str(folder / 'files'))}/. . 2>&3 || exit;" if folder else ""
     # When memory runs out, the kernel should pick a script and not PostgreSQL.
     outer = (
         f"exec 3>&2 2>/dev/null; echo 1000 >/proc/self/oom_score_adj; ulimit -c 0; {setup} {links}"
