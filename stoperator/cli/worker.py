@@ -24,14 +24,9 @@ def worker(
 ) -> None:
     """Run this role's submitted and scheduled jobs. They run on this machine, one at a time."""
     from stoperator.cli.job_report import print_task_run
-    from stoperator.cli.session import warn
-    from stoperator.engine.launch.bubblewrap import why_unusable
-    from stoperator.engine.launch.choose import local_bubblewrap
     from stoperator.jobs.worker import Worker
 
     site = site_of(url, placement, network, read_folder, write_folder, secret)
-    if reason := why_unusable(local_bubblewrap()):
-        warn(f"{reason}, so the jobs' scripts can do all that this account can")
     with site.session() as connection:
         [(role,)] = connection.execute("SELECT current_user FROM sto._own_ticket")
     serving = Worker(site, _say, print_task_run)

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from stoperator.engine.run import Run
 from stoperator.engine.site import Site, ThisHost
 from stoperator.engine.temporary import own_prefix
 from stoperator.errors import Cancelled, Error, translated_errors
+from stoperator.harmless import harmless
 from stoperator.placement.call import Call, Connection, Outcome, Progress
 from stoperator.placement.copy_out import copy_out
 from stoperator.placement.loading import blame_bad_value, json_text, load
@@ -138,6 +140,14 @@ def _ended(cursor: psycopg.RawCursor[Any], planned: Record, run: Run, error: Bas
     return own_failure or error
 
 
+@cache
+def _say_unconfined(reason: str) -> None:
+    """Once in a process. It is logged, because a warning that a filter makes an error would fail the run."""
+    logging.getLogger("stoperator").warning(
+        "Scripts run unconfined, and can do all that their account can: %s", harmless(reason)
+    )
+
+
 class Journal:
     """Writes over a second connection, so that a record outlives the call's rollback."""
 
@@ -172,6 +182,8 @@ class Journal:
         with self._interrupting, suppress(psycopg.Error):
             if self._interrupt and record["state"] == "failed":
                 self._interrupt()
+        if reason := record.get("unconfined_reason"):
+            _say_unconfined(reason)
         if self._on_instances:
             self._on_instances(instances)
         if self._on_progress:
