@@ -57,6 +57,12 @@ typing.kept, a, out = A, A(), open(os.dup(2), 'w')
 out.write('buffered')""",
     "file_that_a_library_holds": "import json\njson.out = open(os.dup(1), 'w')\njson.out.write('buffered\\n')",
     "finalizer": "class A:\n    def __del__(self): print('gone')\na = A()",
+    "finalizer_that_uses_globals": """import typing
+class Batch:
+    def __del__(self): sys.stdout.write('last rows\\n')
+def fill(batch: typing.Optional[Batch]): pass
+batch = Batch()""",
+    "own_modules": "print([name for name in sys.modules if 'fork' in name])\nimport forking",
     "short_exit": """import ctypes
 out = open(os.dup(1), 'w')
 cycle = [out]; cycle.append(cycle); sys.kept = lambda: cycle
@@ -122,6 +128,25 @@ def test_warm_does_what_cold_does(operator, name):
 
 
 @pytest.mark.parametrize(
+    "script",
+    [
+        CORPUS["finalizer_that_uses_globals"],
+        "print(open(0).read().strip())",
+        "with open(1, 'w') as out: out.write(input())",
+        "print(sys.__stdin__.readline().strip(), file=sys.__stdout__)",
+        "out, sys.stdout = sys.stdout, sys.stderr\nprint(input(), file=out)\nsys.kept = out",
+        "class Tee:\n    write, flush = sys.stdout.write, sys.stdout.flush\nsys.stdout = Tee()\nprint(input())",
+        "import io\nsys.stderr = io.TextIOWrapper(sys.stderr.buffer)\nprint(input(), file=sys.stderr)",
+        "if not os.fork(): sys.exit()\nos.wait()\nprint(input())",
+    ],
+)
+def test_reuse_does_what_cold_does_with_streams_and_children(operator, script):
+    files, source = {"s.py": PREFIX + script}, "VALUES (1), (1), (2), (3)"
+    *cold, _ = observe(operator, "python3 s.py", files, source, start="cold")
+    assert observe(operator, "python3 s.py", files, source, start="reuse", timeout=20) == (*cold, {"reuse"})
+
+
+@pytest.mark.parametrize(
     ("command", "start"),
     [
         ("X='a b' tdpython3 -u -O -W error public/s.py;", "warm"),
@@ -181,6 +206,17 @@ def test_an_unconfined_interpreter_empties_only_its_own_folder(operator, databas
     lines, _, starts = observe(operator, "python3 s.py", {"s.py": script})
     assert (lines, starts) == (["['public', 's.py']"] * 2, {"warm"})
     assert (tmp_path / "kept").exists()
+
+
+def test_the_caller_hears_once_that_scripts_are_unconfined(operator, caplog):
+    reason = unique("reason")
+    operator.placement = ClientPlacement(None)
+    operator.rows(TWO, "cat")
+    assert caplog.messages == []
+    operator.placement = ClientPlacement(None, lambda plan: PlainLauncher(reason, None))
+    for _ in range(2):
+        operator.rows(TWO, "cat")
+    assert caplog.messages == [f"Scripts run unconfined, and can do all that their account can: {reason}"]
 
 
 def test_a_granted_folder_is_not_emptied(operator, db, tmp_path):

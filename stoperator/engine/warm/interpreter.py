@@ -1,4 +1,4 @@
-"""One warm interpreter, in a confinement of its own. guest/forkserver.py is the other end."""
+"""One warm interpreter, in a confinement of its own. guest/forking/server.py is the other end."""
 
 from __future__ import annotations
 
@@ -52,6 +52,7 @@ class Interpreter:
         launcher = copy.copy(launcher)
         launcher.prepare(plan, self._folder)
         shutil.copy(PACKAGE / "guest" / FORK_SERVER, self._folder / "bin")
+        shutil.copytree(PACKAGE / "guest" / "forking", self._folder / "bin" / "forking")
         with _listener(self._folder / "bin") as listener:
             self.host = self._resources.enter_context(closing(self._launch(launcher, variables)))
             if not self._await(listener, stopping):

@@ -1,0 +1,90 @@
+"""How a fork exits: as Python always does, but without taking pandas apart, which is most of the cost."""
+
+import atexit
+import gc
+import io
+import sys
+
+from .preloading import is_safe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+class Exit:
+    def __init__(self, at_start: set[str], loader: object) -> None:
+        """Make it before any library is loaded, so that its hook runs after theirs. `loader` is the script's."""
+        self._at_start = at_start
+        self._loader = loader
+        self.libraries: dict[str, object] = {}
+        self.has_succeeded = False
+        atexit.register(self._spare_libraries)
+
+    def note_libraries(self) -> None:
+        self.libraries = {name: module for name, module in sys.modules.items() if name not in self._at_start}
+
+    def _spare_libraries(self) -> None:
+        # Another library may count on the whole of Python's exit.
+        is_known = all(
+            map(is_safe, sys.modules.keys() - self.libraries.keys() - self._at_start - {"__mp_main__"})
+        )
+        if self.has_succeeded and is_known and "ctypes" in self.libraries and _flushes_standard_streams():
+            # sys is cleared last. What Python does after that only frees memory, slowly.
+            leave = sys.modules["ctypes"].CDLL(None).exit
+            vars(sys)["short_exit"] = _WhenCleared(
+                gc.collect, sys.stdout.flush, sys.stderr.flush, lambda: leave(0)
+            )
+        for name in self.libraries:
+            sys.modules.pop(name, None)
+        self._epilogue = sys.modules["epilogue of a fork"] = type(sys)("epilogue")
+        vars(self._epilogue)["release"] = _WhenCleared(self._release_survivors)
+
+    def _release_survivors(self) -> None:
+        """What a spared library still holds of the script's would never be closed."""
+        # Picked out first, because the list of all objects keeps each alive.
+        held = [
+            found
+            for found in gc.get_objects()
+            if type(found) is dict and found.get("__loader__") is self._loader
+        ]
+        for script_globals in held:
+            release(script_globals)
+        for survivor in gc.get_objects():
+            if type(survivor) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+                _flushes(survivor)
+
+
+def release(script_globals: "dict[str, Any]") -> None:
+    """The newest first, so that a finalizer still finds the modules and files that were there before its object."""
+    while script_globals:
+        script_globals.popitem()
+
+
+class _WhenCleared:
+    """Takes its steps when Python, on its way out, clears the module that holds it."""
+
+    def __init__(self, *steps: "Callable[[], object]") -> None:
+        self._steps = steps
+
+    def __del__(self) -> None:
+        for step in self._steps:
+            step()
+
+
+def _flushes(stream: "Any") -> bool:
+    try:
+        stream.flush()
+    except Exception:
+        return False
+    return True
+
+
+def _flushes_standard_streams() -> bool:
+    """Otherwise Python has something to say, and its own exit status."""
+    return (
+        (sys.stdout, sys.stderr) == (sys.__stdout__, sys.__stderr__)
+        and _flushes(sys.stdout)
+        and _flushes(sys.stderr)
+    )

@@ -1,0 +1,133 @@
+"""Forks a child for each instance. engine/warm/interpreter.py is the other end of the conversation."""
+
+import _socket
+import ast
+import fcntl
+import gc
+import os
+import sys
+import warnings
+
+from .leaving import Exit
+from .preloading import preload
+from .reuse import Reuse
+from .scratch import Scratch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+    from typing import Any
+
+
+class Server:
+    def __init__(self, at_start: set[str]) -> None:
+        """`at_start` are the modules that a cold start has too."""
+        self._own_module = sys.modules["__main__"]
+        self._control = _connect(os.path.dirname(sys.argv.pop(0)))
+        self._path = os.path.join(os.getcwd(), sys.argv[0])
+        self._loader = type(self._own_module.__loader__)("__main__", self._path)  # type: ignore[call-arg]
+        self._exit = Exit(at_start, self._loader)
+        self._reuse: Reuse | None = None
+
+    def prepare(self) -> None:
+        """Raises or exits if a fork would differ from a cold start."""
+        with open(self._path, "rb") as source, warnings.catch_warnings(record=True) as raised:
+            script = ast.parse(source.read(), self._path)
+            self.code: CodeType = compile(script, self._path, "exec", dont_inherit=True)
+        # The script must not find this package.
+        del sys.path[0]
+        for name in [name for name in sys.modules if name.partition(".")[0] == __package__]:
+            del sys.modules[name]
+        preload(script)
+        self._exit.note_libraries()
+        folder = os.path.dirname(os.path.realpath(self._path))
+        if raised or any(name.removesuffix(".py") in self._exit.libraries for name in os.listdir(folder)):
+            sys.exit()
+        sys.path.insert(0, folder)
+        sys.stdout.flush()
+        self._scratch = Scratch([os.environ["TMPDIR"], *self._receive()[0]])
+        gc.freeze()
+        self._control.send(b"ready")
+
+    def _receive(self) -> "tuple[Any, list[int]]":
+        message, attached, _, _ = self._control.recvmsg(65536, _socket.CMSG_LEN(12))
+        if not message:
+            os._exit(0)
+        return ast.literal_eval(message.decode()), [
+            pipe for _, _, pipes in attached for pipe in memoryview(pipes).cast("i")
+        ]
+
+    def next_instance(self) -> None:
+        """Returns in a process whose turn it is to run the script."""
+        while True:
+            request, pipes = self._receive()
+            if request == "empty":
+                self._control.send(b"clean" if self._scratch.empty() else b"dirty")
+            elif request == "leave":
+                os._exit(0)
+            elif self._reuse or self._fork(request["reuse"]):
+                self._take_over(pipes, request["variables"])
+                return
+            else:
+                for pipe in pipes:
+                    os.close(pipe)
+                _, status, used = os.wait4(self._child, 0)
+                code = os.waitstatus_to_exitcode(status)
+                self._control.send(
+                    b"exited %d %d" % (code if code >= 0 else 128 - code, used.ru_maxrss * 1024)
+                )
+
+    def _fork(self, reuse: bool) -> bool:
+        with warnings.catch_warnings():
+            # About pyarrow's and OpenBLAS's idle threads, which both prepare for a fork.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            self._child = os.fork()
+        if self._child:
+            return False
+        os.setpgid(0, 0)
+        # Otherwise every instance would draw the same random numbers.
+        if "numpy.random" in sys.modules:
+            sys.modules["numpy.random"].seed()
+        if reuse:
+            self._reuse = Reuse()
+        else:
+            self._control.close()
+        return True
+
+    def _take_over(self, pipes: list[int], variables: dict[str, str]) -> None:
+        for standard, pipe in enumerate(pipes):
+            os.dup2(pipe, standard)
+            os.close(pipe)
+        if self._reuse:
+            self._reuse.begin_instance()
+        os.environ.update(variables)
+
+    def fresh_main(self) -> "dict[str, Any]":
+        main = type(sys)("__main__")
+        vars(main).update(__file__=self._path, __loader__=self._loader, __builtins__=sys.modules["builtins"])
+        # Older Pythons have these too.
+        older: dict[str, Any] = {"__cached__": None, "__annotations__": {}}
+        vars(main).update({name: older[name] for name in older if name in vars(self._own_module)})
+        for alias in {"__main__", "__mp_main__"} & set(sys.modules):
+            sys.modules[alias] = main
+        return vars(main)
+
+    def finish(self, code: "Any") -> None:
+        """Leaves the interpreter with the script's exit code, unless it is being reused."""
+        self._exit.has_succeeded = code is None or (isinstance(code, int) and code == 0)
+        if not (self._exit.has_succeeded and self._reuse and self._reuse.can_go_on):
+            raise SystemExit(code)
+        self._reuse.end_instance()
+        self._control.send(b"returned 0 0")
+
+
+def _connect(folder: str) -> _socket.socket:
+    # Through a descriptor, because a socket's path may have only 108 bytes.
+    descriptor = os.open(folder, os.O_RDONLY)
+    low = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    low.connect(f"/proc/self/fd/{descriptor}/control")
+    os.close(descriptor)
+    # Out of the way, so that a script's first file gets the number that it would have had.
+    control = _socket.socket(fileno=fcntl.fcntl(low.fileno(), fcntl.F_DUPFD_CLOEXEC, 200))
+    low.close()
+    return control
