@@ -138,6 +138,8 @@ def test_warm_does_what_cold_does(operator, name):
         "class Tee:\n    write, flush = sys.stdout.write, sys.stdout.flush\nsys.stdout = Tee()\nprint(input())",
         "import io\nsys.stderr = io.TextIOWrapper(sys.stderr.buffer)\nprint(input(), file=sys.stderr)",
         "if not os.fork(): sys.exit()\nos.wait()\nprint(input())",
+        "import ctypes\nctypes.CDLL(None).puts(sys.stdin.readline().strip().encode())",
+        "class A:\n    def __del__(self): print('gone')\na = A()\na.cycle = a",
     ],
 )
 def test_reuse_does_what_cold_does_with_streams_and_children(operator, script):

@@ -1,6 +1,7 @@
 """One process that runs the script again and again."""
 
 import atexit
+import gc
 import io
 import os
 import sys
@@ -16,6 +17,7 @@ class Reuse:
     def __init__(self) -> None:
         atexit._clear()
         self._pid = os.getpid()
+        self._is_first = True
         self._environment, self._folder = dict(os.environ), os.getcwd()
         self._arguments, self._search_path = list(sys.argv), list(sys.path)
         self._stdin, self._stdout, self._stderr = sys.stdin, sys.stdout, sys.stderr
@@ -44,7 +46,14 @@ class Reuse:
         _flush(sys.stdout)
         # This closes the files that the script left open.
         release(vars(sys.modules["__main__"]))
+        gc.collect()
+        if self._is_first:
+            # Or each collection would look over all that the script has imported.
+            gc.freeze()
+            self._is_first = False
         _flush(sys.stdout, sys.__stdout__, sys.stderr)
+        if ctypes := sys.modules.get("ctypes"):
+            ctypes.pythonapi.fflush(None)
         _set_streams(None, None)
         nowhere = os.open(os.devnull, os.O_RDWR)
         for standard in range(3):
