@@ -19,6 +19,7 @@ class Backlog:
         self._changed = threading.Condition()
         self._is_closed = False
         self._idle: set[Bell] = set()
+        self._takers: set[int] = set()
 
     def put(self, instance: Instance) -> None:
         with self._changed:
@@ -50,7 +51,14 @@ class Backlog:
                 self._changed.notify_all()
             instance = self._waiting.popleft()
             instance.amp = amp
+            self._takers.add(amp)
             return instance
+
+    def fair_part(self, wanted: int) -> int:
+        """Ever fewer towards the end, so that the AMPs finish together."""
+        if not self._is_closed or len(self._takers) < 2:
+            return wanted
+        return min(wanted, 2 + len(self._waiting) // len(self._takers))
 
     @property
     def is_over(self) -> bool:

@@ -108,7 +108,7 @@ class _Process:
     def _next_frame(self) -> bytes | None:
         pieces, payload, size = [], [], 0
         # Topping up by halves keeps frames large.
-        ahead = self._pace.ahead
+        ahead = self._amp.backlog.fair_part(self._pace.ahead)
         room = ahead - len(self._tasks) if len(self._tasks) <= ahead // 2 else 0
         while size < _FRAME_BYTES:
             if self._sending is None:
