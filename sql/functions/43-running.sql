@@ -11,13 +11,18 @@ END $$;
 -- Waits for the chunks of output that follow `start`. Gives `start` and where each ends, or NULL after the last.
 CREATE OR REPLACE FUNCTION sto._next_cuts(run uuid, start bigint) RETURNS bigint[]
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    is_done boolean := CASE WHEN start > 0 THEN (sto._ask(sto._ticket(), run, NULL)->'done')::boolean ELSE false END;
+    reply jsonb;
 BEGIN
-    IF start > 0 THEN
-        IF (sto._ask(sto._ticket(), run, NULL)->'done')::boolean THEN
-            RETURN NULL;
+    WHILE NOT is_done LOOP
+        reply := sto._ask(sto._ticket(), run, 'wait');
+        IF reply->'cuts' <> '[]' THEN
+            RETURN start || ARRAY(SELECT jsonb_array_elements(reply->'cuts')::bigint);
         END IF;
-    END IF;
-    RETURN (SELECT start || array_agg(cut::bigint) FROM jsonb_array_elements(sto._ask(sto._ticket(), run, 'wait')->'cuts') AS cut HAVING count(*) > 0);
+        is_done := reply->'done';
+    END LOOP;
+    RETURN NULL;
 END $$;
 
 -- The recursion is lazy, so rows are converted while the scripts still run.

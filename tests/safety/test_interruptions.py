@@ -1,5 +1,6 @@
 """Faults from outside a run. Each strikes many calls at once: every way of calling, in every phase."""
 
+import os
 import secrets
 import shutil
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import product
 from pathlib import Path
@@ -305,6 +307,17 @@ def test_a_cancel_at_any_moment_is_a_cancel_and_leaves_nothing(own, role):
                 except psycopg.errors.QueryCanceled:
                     pass
         wait_until(lambda: not mark.processes() and not spool_files(own))
+
+
+def test_a_cancel_that_misses_the_relay_still_counts(own):
+    mark = Mark()
+    with connect(own.address()) as connection, ThreadPoolExecutor(1) as thread:
+        call = thread.submit(lines, connection, mark.on("sleep 1000"), None)
+        wait_until(mark.processes)
+        # To the backend alone, and not to its process group.
+        os.kill(connection.info.backend_pid, signal.SIGINT)
+        assert isinstance(call.exception(30), psycopg.errors.QueryCanceled)
+        assert lines(connection, "sleep 2.2; cat", "SELECT 1") == ["1"]
 
 
 @pytest.mark.parametrize("role", ["postgres", "ordinary"])

@@ -27,6 +27,8 @@ _BLOCK_BYTES = 512 << 10
 # Each wait costs a relay, so it gathers several chunks if they come soon.
 _WAIT_BYTES = 4 << 20
 _WAIT_SECONDS = 0.2
+# A cancel that comes just as the relay starts can miss it, and the backend heeds one only between relays.
+_LONGEST_WAIT_SECONDS = 2
 
 
 class Session:
@@ -120,11 +122,12 @@ class Session:
         if _message(pipe) is None:
             return False
         self.run.end_input()
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         while not _has_left(relay):
             cuts, done = self.run.output.wait(self._handed_out, _WAIT_BYTES, _WAIT_SECONDS)
             if self.run.failure:
                 break
-            if cuts or done:
+            if cuts or done or time.monotonic() >= deadline:
                 self._handed_out = max(cuts, default=self._handed_out)
                 self._reply(cuts, done)
                 return True
