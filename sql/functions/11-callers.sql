@@ -43,3 +43,14 @@ END $$;
 CREATE OR REPLACE FUNCTION sto._may_run_programs(role oid) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN pg_has_role(role, 'pg_execute_server_program', 'USAGE');
+
+CREATE OR REPLACE FUNCTION sto._role_named(name text) RETURNS oid
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    role_id oid := (SELECT oid FROM pg_roles WHERE rolname = name);
+BEGIN
+    IF role_id IS NULL THEN
+        PERFORM sto._refuse('ST104', format('role %L does not exist', name), 'Spell it as pg_roles does.');
+    END IF;
+    RETURN role_id;
+END $$;

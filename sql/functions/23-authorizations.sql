@@ -84,12 +84,10 @@ END $$;
 CREATE OR REPLACE FUNCTION sto._set_grant(ticket text, auth text, grantee text, granted boolean) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    grantee_id oid := (SELECT oid FROM pg_roles WHERE rolname = grantee);
+    grantee_id oid;
 BEGIN
     PERFORM sto._caller(ticket, 'sto_admin'), sto._authorization(auth);
-    IF grantee_id IS NULL THEN
-        PERFORM sto._refuse('ST104', format('role %L does not exist', grantee), 'Spell it as pg_roles does.');
-    END IF;
+    grantee_id := sto._role_named(grantee);
     DELETE FROM sto._authorization_grants WHERE name = lower(auth) AND role = grantee_id;
     INSERT INTO sto._authorization_grants SELECT lower(auth), grantee_id, grantee WHERE granted;
 END $$;
