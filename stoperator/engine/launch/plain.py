@@ -37,8 +37,7 @@ class PlainLauncher(BuildsOnHost):
         # Nothing else would end the script if the engine were killed.
         lifeline = _lifeline()
         watch = f"{{ read -u {lifeline}; kill -KILL 0; }} >&- 3>&- & exec {lifeline}<&-; trap 'kill -KILL $!; wait' EXIT;"
-        # An environment's build has no files.
-        linked = self._folder if (self._folder / "files").exists() else None
+        linked = self._folder if self._plan.files or self._plan.folders else None
         return LocalProcess(
             shell.command_line(self._plan, linked, watch),
             shell.activated(
