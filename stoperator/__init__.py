@@ -23,21 +23,9 @@ if TYPE_CHECKING:
         list_packages,
         remove_environment,
     )
-    from stoperator.client.errors import (
-        ArgumentError,
-        ConflictingArguments,
-        MissingFile,
-        NoContext,
-        TeradataMlException,
-        UnknownAttribute,
-        UnknownColumn,
-        WrongType,
-        WrongValue,
-    )
     from stoperator.client.files import install_file, list_files, remove_file
     from stoperator.client.function_methods import GroupBy
     from stoperator.client.loading import copy_to_sql, db_drop_table, load_example_data
-    from stoperator.client.names import in_schema
     from stoperator.client.plain_sql import execute_sql
     from stoperator.client.preview import display
     from stoperator.client.reader import read_file
@@ -78,7 +66,9 @@ if TYPE_CHECKING:
         VARBYTE,
         VARCHAR,
     )
+    from stoperator.db.names import in_schema
     from stoperator.errors import (
+        ArgumentError,
         BadValue,
         Cancelled,
         CannotResume,
@@ -86,6 +76,7 @@ if TYPE_CHECKING:
         ClientOnly,
         CommandNotFound,
         ConfinementUnavailable,
+        ConflictingArguments,
         ConflictingOptions,
         DatabaseError,
         DuplicateFile,
@@ -108,6 +99,8 @@ if TYPE_CHECKING:
         LimitExceeded,
         MalformedLine,
         MemoryLimitExceeded,
+        MissingFile,
+        NoContext,
         PartitionsSkipped,
         PermissionDenied,
         RestartNeeded,
@@ -116,11 +109,16 @@ if TYPE_CHECKING:
         SetupError,
         SpoolFull,
         StagingRefused,
+        TeradataMlException,
         TimeLimitExceeded,
         UndefinedFile,
         UndefinedObject,
+        UnknownAttribute,
+        UnknownColumn,
         UnsendableValue,
         UntranslatableSql,
+        WrongType,
+        WrongValue,
     )
     from stoperator.jobs.job import Job, drop_job, run_job
 
@@ -246,10 +244,9 @@ __all__ = [
 # Searched in this order, so the light ones come first.
 _MODULES = (
     "stoperator.errors",
-    "stoperator.client.errors",
     "collections",
     "stoperator.client.types",
-    "stoperator.client.names",
+    "stoperator.db.names",
     "stoperator.client.context",
     "stoperator.client.contexts",
     "stoperator.client.plain_sql",

@@ -11,7 +11,9 @@ LAYERS = [
     "teradata",
     "admin",
     "placement",
+    "db",
     "engine",
+    "checks",
     "errors",
     "harmless",
     "resources",
@@ -27,7 +29,7 @@ def imported_parts(path):
         yield from (name.split(".")[1] for name in names if name.startswith("stoperator."))
 
 
-@pytest.mark.parametrize("layer", [*LAYERS[:-3], "guest"])
+@pytest.mark.parametrize("layer", [*LAYERS[:-4], "guest"])
 def test_imports_go_downwards(layer):
     allowed = set() if layer == "guest" else {*LAYERS[LAYERS.index(layer) :], "guest"}
     paths = list((ROOT / "stoperator" / layer).rglob("*.py"))

@@ -14,7 +14,8 @@ from stoperator.client.local_files import shipped
 from stoperator.errors import ConflictingOptions
 
 if TYPE_CHECKING:
-    from stoperator.placement.call import Call, Connection
+    from stoperator.db.connection import Connection
+    from stoperator.placement.call import Call
 
 _INPUT_TABLE = "pg_temp.stoperator_input"
 # These go to SQL as they are, under the same name.

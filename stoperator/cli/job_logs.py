@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from psycopg.rows import dict_row
 
 from stoperator.cli.output import counted
+from stoperator.db.connection import Connection
 from stoperator.engine.records import Record
 from stoperator.errors import UndefinedObject
 from stoperator.harmless import harmless
-from stoperator.placement.call import Connection
 
 
 def print_job_run(connection: Connection, start_of_id: str) -> str | None:

@@ -11,14 +11,14 @@ from psycopg import sql
 from stoperator.cli.formats import Format
 from stoperator.cli.job_logs import print_facts, print_logs
 from stoperator.cli.output import counted, print_rows
-from stoperator.client.names import match_name
+from stoperator.db.connection import Connection
+from stoperator.db.names import match_name
 from stoperator.harmless import harmless
 from stoperator.jobs.definition import Definition, Task
 from stoperator.jobs.preview import Previewed, Sampled
 from stoperator.jobs.runner import TaskRun
 from stoperator.jobs.scripts.arguments import list_arguments
 from stoperator.jobs.worker import next_tick
-from stoperator.placement.call import Connection
 
 _ERROR_LINES = 10
 _HISTORY = """(

@@ -10,10 +10,10 @@ import psycopg
 from rich.cells import cell_len
 
 from stoperator.cli.formats import Format
-from stoperator.client.settings import EXACT_TEXT, settings
+from stoperator.db.connection import Connection
+from stoperator.db.copy_out import copy_out
+from stoperator.db.settings import EXACT_TEXT, settings
 from stoperator.harmless import harmless, on_one_line
-from stoperator.placement.call import Connection
-from stoperator.placement.copy_out import copy_out
 
 TABLE_ROWS = 100
 CELL_CHARACTERS = 120

@@ -4,10 +4,10 @@ from psycopg import sql
 
 from stoperator.cli.formats import Format
 from stoperator.cli.output import print_rows
+from stoperator.db.connection import Connection
 from stoperator.engine.machine import size
 from stoperator.engine.records import Record
 from stoperator.harmless import harmless
-from stoperator.placement.call import Connection
 
 _BAR_WIDTH = 20
 _STDERR_INSTANCES = 5

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from stoperator.cli.formats import Format
 from stoperator.cli.output import print_rows, write
+from stoperator.db.connection import Connection
 from stoperator.errors import Error, UntranslatableSql
 from stoperator.harmless import harmless
-from stoperator.placement.call import Connection, Placement
+from stoperator.placement.call import Placement
 from stoperator.teradata.catalog import Catalog, Rehearsal
 from stoperator.teradata.context import Options
 from stoperator.teradata.rehearsal import Verdict, ends_file, for_psql, verdicts

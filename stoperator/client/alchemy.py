@@ -12,11 +12,10 @@ from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDialect
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.types import NullType, TypeEngine
 
-from stoperator.client.errors import WrongValue
 from stoperator.client.statements import Statements
-from stoperator.errors import from_psycopg
-from stoperator.placement.call import Connection
-from stoperator.placement.copy_out import recover
+from stoperator.db.connection import Connection
+from stoperator.db.copy_out import recover
+from stoperator.errors import WrongValue, from_psycopg
 
 
 class _LiteralCompiler(PGCompiler):

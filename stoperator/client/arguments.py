@@ -9,14 +9,14 @@ from pathlib import Path
 import pandas as pd
 import sqlalchemy
 
-from stoperator.client.checks import check_choice, check_text, check_type, flag_each, text_list
+from stoperator.checks import check_choice, check_text, check_type, flag_each, text_list
 from stoperator.client.context import Context, with_operator
 from stoperator.client.dataframe import DataFrame, Names
 from stoperator.client.declarations import Returns, returns_text
-from stoperator.client.errors import ConflictingArguments, WrongValue
 from stoperator.client.local_files import FilePath, check_path, path_list, shipped
-from stoperator.client.names import column_named, match_name, quoted
 from stoperator.client.relation import Relation
+from stoperator.db.names import column_named, match_name, quoted
+from stoperator.errors import ConflictingArguments, WrongValue
 from stoperator.placement.call import Call, granted
 
 Data = DataFrame | pd.DataFrame | sqlalchemy.SelectBase

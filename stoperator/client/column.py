@@ -11,7 +11,7 @@ from sqlalchemy.sql.operators import ColumnOperators, OperatorType
 from sqlalchemy.types import TypeEngine
 
 from stoperator.client.alchemy import sql_text
-from stoperator.client.errors import WrongType, WrongValue
+from stoperator.errors import WrongType, WrongValue
 
 
 class SourceColumn(sqlalchemy.ColumnClause[Any]):

@@ -10,10 +10,9 @@ import psycopg
 import sqlalchemy
 
 from stoperator.admin.embedded import database_url
-from stoperator.client.checks import check_type
-from stoperator.client.errors import ConflictingArguments, WrongValue
-from stoperator.errors import translated_errors
-from stoperator.placement.call import Connection
+from stoperator.checks import check_type
+from stoperator.db.connection import Connection
+from stoperator.errors import ConflictingArguments, WrongValue, translated_errors
 
 Connect = Callable[[], Connection]
 

@@ -12,16 +12,15 @@ import psycopg
 import sqlalchemy
 
 import stoperator
+from stoperator.checks import check_type
 from stoperator.client.alchemy import SessionConnection, session_engine
-from stoperator.client.checks import check_type
 from stoperator.client.connecting import Connect, open_connection
-from stoperator.client.errors import NoContext
 from stoperator.client.statements import Parameters, Statements
 from stoperator.client.temporaries import Temporaries
-from stoperator.errors import PermissionDenied, SetupError, translated_errors
-from stoperator.placement.call import Connection
+from stoperator.db.connection import Connection
+from stoperator.db.copy_out import recover
+from stoperator.errors import NoContext, PermissionDenied, SetupError, translated_errors
 from stoperator.placement.choose import placement_named
-from stoperator.placement.copy_out import recover
 
 if TYPE_CHECKING:
     from distributed import Client

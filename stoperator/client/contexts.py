@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy
 
+from stoperator.checks import check_text, check_type
 from stoperator.client.alchemy import SessionConnection
-from stoperator.client.checks import check_text, check_type
 from stoperator.client.connecting import connector, is_url
 from stoperator.client.context import Context
-from stoperator.client.errors import ConflictingArguments
+from stoperator.errors import ConflictingArguments
 
 if TYPE_CHECKING:
     from distributed import Client

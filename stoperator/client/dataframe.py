@@ -11,22 +11,22 @@ import pyarrow as pa
 import sqlalchemy
 from sqlalchemy.sql.operators import Operators
 
+from stoperator.checks import check_count, check_type, flag_each, text_list
 from stoperator.client import download, preview, relation
-from stoperator.client.checks import check_count, check_type, flag_each, text_list
 from stoperator.client.column import Column
 from stoperator.client.context import Context, context_or_current
 from stoperator.client.declarations import Declared
-from stoperator.client.errors import (
+from stoperator.client.function_methods import FunctionMethods
+from stoperator.client.relation import Relation
+from stoperator.client.storing import store
+from stoperator.db.names import column_named
+from stoperator.errors import (
     ConflictingArguments,
     UnknownAttribute,
     UnknownColumn,
     WrongType,
     WrongValue,
 )
-from stoperator.client.function_methods import FunctionMethods
-from stoperator.client.names import column_named
-from stoperator.client.relation import Relation
-from stoperator.client.storing import store
 
 Names = str | Sequence[str]
 

@@ -10,11 +10,11 @@ import sqlalchemy
 from sqlalchemy.dialects.postgresql.base import PGTypeCompiler
 from sqlalchemy.types import TypeEngine
 
+from stoperator.checks import check_text, check_type
 from stoperator.client import types
 from stoperator.client.alchemy import DIALECT
-from stoperator.client.checks import check_text, check_type
-from stoperator.client.errors import WrongType, WrongValue
-from stoperator.client.names import quoted
+from stoperator.db.names import quoted
+from stoperator.errors import WrongType, WrongValue
 
 Declared = str | TypeEngine[Any] | type[TypeEngine[Any]]
 Returns = str | Mapping[str, Declared]

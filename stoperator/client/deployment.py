@@ -5,10 +5,9 @@ from __future__ import annotations
 import base64
 import time
 
-from stoperator.client.errors import WrongValue
-from stoperator.client.names import column_named, quoted
 from stoperator.client.relation import Relation
-from stoperator.errors import BadValue
+from stoperator.db.names import column_named, quoted
+from stoperator.errors import BadValue, WrongValue
 
 # Models can be large, and each fetch holds this many.
 _MODELS_PER_FETCH = 8

@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from psycopg import generators, pq, sql
 
 from stoperator.client.binary_copy import CODECS, TEXT, Codec, arrays_of, decimals, split_rows
-from stoperator.client.settings import EXACT_TEXT, UTF8, settings
+from stoperator.db.connection import Connection
+from stoperator.db.copy_out import copy_rows
+from stoperator.db.settings import EXACT_TEXT, UTF8, settings
 from stoperator.errors import BadValue, InvalidSource, translated_errors
-from stoperator.placement.call import Connection
-from stoperator.placement.copy_out import copy_rows
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,12 +6,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from stoperator.client.checks import check_text, check_type
+from stoperator.checks import check_text, check_type
 from stoperator.client.context import Context, with_operator
 from stoperator.client.dataframe import DataFrame
 from stoperator.client.local_files import FilePath, check_path, read_local
+from stoperator.db.connection import Connection
 from stoperator.errors import ClientOnly, InputFileError
-from stoperator.placement.call import Call, Connection, Placement
+from stoperator.placement.call import Call, Placement
 from stoperator.placement.client import ClientPlacement
 
 _INCLUDE = re.compile(r"^[ \t]*(?:-r|--requirement)[ \t=]*([^:\s][^:\n]*?)(?:[ \t]+#.*)?\s*?$", re.MULTILINE)

@@ -11,11 +11,10 @@ from itertools import takewhile
 from psycopg import sql
 
 from stoperator.client.context import Context
-from stoperator.client.errors import ConflictingArguments
 from stoperator.client.progress import progress_bar
 from stoperator.client.relation import Relation, of_existing
 from stoperator.client.runs import Run
-from stoperator.errors import Error
+from stoperator.errors import ConflictingArguments, Error
 from stoperator.placement.call import Call
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from stoperator.client.checks import check_text, check_type
+from stoperator.checks import check_text, check_type
 from stoperator.client.context import Context, with_operator
 from stoperator.client.dataframe import DataFrame
 from stoperator.client.local_files import FilePath, check_path, read_local

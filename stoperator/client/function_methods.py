@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from stoperator.client.checks import check_count, text_list
+from stoperator.checks import check_count, text_list
 from stoperator.client.declarations import Returns
-from stoperator.client.errors import WrongValue
-from stoperator.client.names import column_named
+from stoperator.db.names import column_named
+from stoperator.errors import WrongValue
 
 if TYPE_CHECKING:
     from types import ModuleType

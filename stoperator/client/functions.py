@@ -7,14 +7,13 @@ from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
 
+from stoperator.checks import check_choice, check_count, check_text, text_list
 from stoperator.client import arguments, execution, shipping
 from stoperator.client.arguments import ScriptArguments
-from stoperator.client.checks import check_choice, check_count, check_text, text_list
 from stoperator.client.dataframe import DataFrame
-from stoperator.client.errors import ConflictingArguments, WrongType
-from stoperator.client.names import column_named, quoted
 from stoperator.client.relation import Relation, of_query
-from stoperator.errors import InvalidReturns, PartitionsSkipped
+from stoperator.db.names import column_named, quoted
+from stoperator.errors import ConflictingArguments, InvalidReturns, PartitionsSkipped, WrongType
 
 Function = Callable[[Any], Any]
 

@@ -10,14 +10,13 @@ import pandas as pd
 import pyarrow as pa
 
 from stoperator import resources
-from stoperator.client.checks import check_choice, check_text, text_list
+from stoperator.checks import check_choice, check_text, text_list
 from stoperator.client.context import Context, context_or_current
 from stoperator.client.dataframe import DataFrame, Names
 from stoperator.client.declarations import Declared
-from stoperator.client.errors import ConflictingArguments, WrongValue
-from stoperator.client.names import TableName, find_table, table_named
 from stoperator.client.storing import store
-from stoperator.errors import UndefinedObject
+from stoperator.db.names import TableName, find_table, table_named
+from stoperator.errors import ConflictingArguments, UndefinedObject, WrongValue
 
 _EXAMPLE_TABLES = ("barrier", "barrier_new")
 _EXAMPLE_TYPES = {"id": "integer", "name": "varchar(25)"}

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from stoperator.client.checks import check_text, check_type
-from stoperator.client.errors import MissingFile, WrongValue
+from stoperator.checks import check_text, check_type
+from stoperator.errors import MissingFile, WrongValue
 
 FilePath = str | os.PathLike[str]
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len
 
-from stoperator.client.names import quoted
 from stoperator.client.relation import Relation
+from stoperator.db.names import quoted
 from stoperator.harmless import on_one_line
 
 _CELL_CHARACTERS = 50

@@ -18,12 +18,12 @@ import pyarrow as pa
 import pyarrow.parquet
 from python_calamine import CalamineError
 
-from stoperator.client.names import column_named
 from stoperator.client.reading import workbook
 from stoperator.client.reading.delimited import load_delimited
 from stoperator.client.reading.duck import connect
 from stoperator.client.reading.json_lines import load_json
 from stoperator.client.reading.options import Options, spelled
+from stoperator.db.names import column_named
 from stoperator.engine.temporary import own_prefix
 from stoperator.errors import InputFileError
 from stoperator.guest.csv_copy import TYPE_KEY

@@ -10,15 +10,15 @@ import pandas as pd
 import sqlalchemy
 from sqlalchemy import func
 
+from stoperator.checks import check_text, check_type
 from stoperator.client.alchemy import sql_text, type_named, verbatim
-from stoperator.client.checks import check_text, check_type
 from stoperator.client.column import SourceColumn, condition_on
 from stoperator.client.context import Context, context_or_current
-from stoperator.client.names import TableName, find_table, table_named
 from stoperator.client.temporaries import Claim
 from stoperator.client.upload import upload
+from stoperator.db.connection import Connection
+from stoperator.db.names import TableName, find_table, table_named
 from stoperator.errors import InvalidSource
-from stoperator.placement.call import Connection
 
 _TYPE_NAMES = """
     SELECT format_type(type, modifier), format_type(type, NULL)

@@ -9,10 +9,11 @@ from typing import Any
 
 from psycopg.rows import dict_row
 
+from stoperator.db.connection import Connection
 from stoperator.engine.plan import Replay
 from stoperator.engine.records import Record
 from stoperator.errors import InputFileError, InvalidOption, UndefinedObject
-from stoperator.placement.call import Call, Connection
+from stoperator.placement.call import Call
 
 
 def find_run(connection: Connection, start_of_id: str) -> Record:

@@ -8,7 +8,7 @@ import pandas as pd
 from psycopg import sql
 from psycopg.rows import dict_row
 
-from stoperator.client.checks import check_choice, check_count, check_text
+from stoperator.checks import check_choice, check_count, check_text
 from stoperator.client.context import Context, context_or_current, with_operator
 from stoperator.client.dataframe import DataFrame
 from stoperator.client.download import to_pandas

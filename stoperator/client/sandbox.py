@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from stoperator.checks import check_positive, check_text, check_type, text_list
 from stoperator.client import sandbox_record
-from stoperator.client.checks import check_positive, check_text, check_type, text_list
-from stoperator.client.errors import ConflictingArguments, WrongValue
 from stoperator.client.local_files import FilePath, check_path
 from stoperator.client.sandbox_files import WrittenFiles
-from stoperator.errors import SetupError
+from stoperator.errors import ConflictingArguments, SetupError, WrongValue
 from stoperator.harmless import harmless
 
 

@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import ClassVar
 
-from stoperator.client.errors import MissingFile
 from stoperator.engine.machine import size
 from stoperator.engine.temporary import own_prefix
+from stoperator.errors import MissingFile
 
 MOST_BYTES = 256 << 20
 

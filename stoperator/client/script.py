@@ -8,17 +8,17 @@ from functools import partial
 import pandas as pd
 import pyarrow as pa
 
+from stoperator.checks import check_choice, check_text, text_list
 from stoperator.client import arguments, deployment, execution, files, trial_script
 from stoperator.client.arguments import Data, Flags, ScriptArguments
-from stoperator.client.checks import check_choice, check_text, text_list
 from stoperator.client.dataframe import DataFrame, Names
-from stoperator.client.errors import WrongValue
 from stoperator.client.local_files import FilePath, check_path
 from stoperator.client.preview import display
 from stoperator.client.relation import Relation
 from stoperator.client.runs import Run
 from stoperator.client.sandbox import setup_sandbox_env
 from stoperator.client.trial import ROW_LIMIT
+from stoperator.errors import WrongValue
 
 _NO_RESULT = "Result is empty. Please run execute_script first."
 _BANNER = "############ STDOUT Output ############"

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from stoperator.client.checks import check_text
-from stoperator.client.errors import WrongValue
+from stoperator.checks import check_text
 from stoperator.client.temporaries import Claim, Temporaries
-from stoperator.errors import translated_errors
-from stoperator.placement.call import Connection, Placement
+from stoperator.db.connection import Connection
+from stoperator.errors import WrongValue, translated_errors
+from stoperator.placement.call import Placement
 from stoperator.teradata.recognition import is_teradata
 
 if TYPE_CHECKING:

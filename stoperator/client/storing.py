@@ -6,15 +6,14 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from stoperator.client.checks import check_choice
+from stoperator.checks import check_choice
 from stoperator.client.context import Context
 from stoperator.client.declarations import Declared, column_types
 from stoperator.client.download import to_arrow
-from stoperator.client.errors import ConflictingArguments
-from stoperator.client.names import TEMPORARY_SCHEMA, TableName, column_named, find_table, quoted, table_named
 from stoperator.client.relation import Relation, of_existing
 from stoperator.client.upload import upload
-from stoperator.errors import InvalidTarget
+from stoperator.db.names import TEMPORARY_SCHEMA, TableName, column_named, find_table, quoted, table_named
+from stoperator.errors import ConflictingArguments, InvalidTarget
 
 
 def store(

@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 from psycopg.errors import DependentObjectsStillExist, ObjectInUse
 from psycopg.pq import TransactionStatus
 
-from stoperator.client.names import TEMPORARY_SCHEMA, TableName
-from stoperator.placement.call import Connection
+from stoperator.db.connection import Connection
+from stoperator.db.names import TEMPORARY_SCHEMA, TableName
 
 Kind = Literal["TABLE", "VIEW"]
 

@@ -9,18 +9,19 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
+from stoperator.checks import check_choice, check_text
 from stoperator.client import sandbox_record
-from stoperator.client.checks import check_choice, check_text
 from stoperator.client.progress import progress_bar
 from stoperator.client.sandbox_files import WrittenFiles
 from stoperator.client.trial_returns import proposed_returns
 from stoperator.client.trial_sample import sampled
+from stoperator.db.connection import Connection
 from stoperator.engine.launch.choose import local_launcher
 from stoperator.engine.launch.launcher import Launcher
 from stoperator.engine.plan import Plan
 from stoperator.engine.records import Record
 from stoperator.errors import Error, translated_errors
-from stoperator.placement.call import Call, Connection
+from stoperator.placement.call import Call
 from stoperator.placement.client import ClientPlacement
 
 ROW_LIMIT = 1000

@@ -8,7 +8,8 @@ from dataclasses import replace
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
-from stoperator.placement.call import Call, Connection
+from stoperator.db.connection import Connection
+from stoperator.placement.call import Call
 
 _KEYS = "SELECT sto._key(key, %s, %s) FROM unnest(%s::text[]) AS key"
 _FIRST_ROWS = """

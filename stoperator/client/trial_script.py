@@ -14,21 +14,21 @@ from dataclasses import dataclass
 import pandas as pd
 import pyarrow as pa
 
+from stoperator.checks import check_positive, check_type
 from stoperator.client import arguments, relation
 from stoperator.client.arguments import ScriptArguments
-from stoperator.client.checks import check_positive, check_type
 from stoperator.client.connecting import connector
 from stoperator.client.context import Context, with_operator
 from stoperator.client.contexts import get_context
 from stoperator.client.dataframe import DataFrame
 from stoperator.client.download import to_pandas
-from stoperator.client.errors import ConflictingArguments, MissingFile, WrongValue
 from stoperator.client.local_files import FilePath, check_path, path_list
-from stoperator.client.names import match_name
 from stoperator.client.reader import read
 from stoperator.client.reading.options import Options
 from stoperator.client.trial import Trial, files_named_in, image_for
 from stoperator.client.upload import upload
+from stoperator.db.names import match_name
+from stoperator.errors import ConflictingArguments, MissingFile, WrongValue
 from stoperator.harmless import harmless
 
 Files = FilePath | Sequence[FilePath] | None

@@ -11,12 +11,12 @@ import psycopg
 import pyarrow as pa
 from psycopg import generators, sql
 
-from stoperator.client.names import column_named, quoted
-from stoperator.client.settings import UTF8, settings
+from stoperator.db.connection import Connection
+from stoperator.db.names import column_named, quoted
+from stoperator.db.settings import UTF8, settings
 from stoperator.errors import BadValue, InvalidSource, InvalidTarget, translated_errors
 from stoperator.guest.channel import Refusal
 from stoperator.guest.csv_copy import column_type, encode, slices
-from stoperator.placement.call import Connection
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,12 +9,12 @@ from dataclasses import replace
 
 from psycopg.rows import dict_row
 
-from stoperator.client.names import quoted
+from stoperator.db.connection import Connection
+from stoperator.db.names import quoted
 from stoperator.errors import InvalidJob, UndefinedObject
 from stoperator.jobs import keys
 from stoperator.jobs.definition import Definition, Task, definition_of, job_keys, task_of
 from stoperator.jobs.values import at
-from stoperator.placement.call import Connection
 
 
 def store(connection: Connection, job: Definition, replacing: bool) -> Definition:

@@ -11,6 +11,8 @@ from pathlib import Path
 import psycopg
 from psycopg import pq, sql
 
+from stoperator.db.publish import staged
+from stoperator.db.rows import TableColumn, WrittenTable
 from stoperator.errors import Error, InvalidJob, translated_errors
 from stoperator.jobs import catalog, machine
 from stoperator.jobs.attaching import is_url
@@ -20,12 +22,10 @@ from stoperator.jobs.kinds.load_sources import local_files
 from stoperator.jobs.kinds.sql import quoting
 from stoperator.jobs.nesting import inner_parameters
 from stoperator.jobs.parameters import TYPES, given_texts, named_by
-from stoperator.jobs.publishing import staged
 from stoperator.jobs.rehearsal import Rehearsal, rehearsal
 from stoperator.jobs.scripts.arguments import check_arguments
 from stoperator.jobs.scripts.outputs import copied_input, declared_columns
 from stoperator.jobs.scripts.running import check_script
-from stoperator.jobs.scripts.task import TableColumn, WrittenTable
 from stoperator.jobs.statements import Statement, split
 from stoperator.jobs.step import Site, Step
 

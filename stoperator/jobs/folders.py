@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
+from stoperator.db.connection import Connection
 from stoperator.errors import SetupError
-from stoperator.placement.call import Connection
 
 _PART_BYTES = 4 << 20
 # At most what tar adds for a file, unless its path is very long.

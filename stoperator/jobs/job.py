@@ -10,6 +10,7 @@ import pandas as pd
 
 from stoperator.client.context import Context, with_operator
 from stoperator.client.download import to_pandas
+from stoperator.db.connection import Connection
 from stoperator.jobs import keys, managing, runner
 from stoperator.jobs.checking import check
 from stoperator.jobs.definition import Definition, Task, definition_of, job_keys
@@ -18,7 +19,7 @@ from stoperator.jobs.machine import Reach
 from stoperator.jobs.preview import Previewed, preview
 from stoperator.jobs.runner import JobRun
 from stoperator.jobs.step import Site
-from stoperator.placement.call import Connection, StrPath
+from stoperator.placement.call import StrPath
 
 
 class TaskPreview(NamedTuple):

@@ -8,10 +8,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from stoperator.admin.home import home
+from stoperator.db.connection import Connection
 from stoperator.errors import SetupError
 from stoperator.jobs import folders
 from stoperator.jobs.machine import Reach
-from stoperator.placement.call import Connection
 
 _GRANTS_FILE = "granted.json"
 

@@ -11,11 +11,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from stoperator.db.connection import Connection
 from stoperator.engine.plan import Access
 from stoperator.errors import InvalidOption, PermissionDenied
 from stoperator.jobs.attaching import is_url
 from stoperator.jobs.definition import Definition, Task
-from stoperator.placement.call import Connection, StrPath, granted
+from stoperator.placement.call import StrPath, granted
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Creating and dropping a job: in the catalog, and what this machine keeps of it."""
 
+from stoperator.db.connection import Connection
 from stoperator.jobs import catalog, keeping, machine
 from stoperator.jobs.definition import Definition
-from stoperator.placement.call import Connection
 
 
 def create(connection: Connection, job: Definition, replacing: bool, to_run: bool = False) -> Definition:

@@ -6,11 +6,11 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from stoperator.db.connection import Connection
 from stoperator.errors import InvalidJob, TimeLimitExceeded
 from stoperator.jobs.definition import Definition, Task
 from stoperator.jobs.parameters import substituted
 from stoperator.jobs.step import DEFAULT_TIMEOUT
-from stoperator.placement.call import Connection
 
 _EARLIER_RUN = """
     SELECT state, started_at = (SELECT max(started_at) FROM sto.job_runs WHERE job_id = %(job)s)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from stoperator.db.connection import Connection
+from stoperator.db.rows import TableColumn
 from stoperator.engine.temporary import own_prefix
 from stoperator.errors import Error, InvalidOption, JobFailed, translated_errors
 from stoperator.jobs import machine
@@ -17,9 +19,7 @@ from stoperator.jobs.nesting import Outer, inner_parameters
 from stoperator.jobs.parameters import given_texts
 from stoperator.jobs.rehearsal import Rehearsal, rehearsal
 from stoperator.jobs.runner import shown_name
-from stoperator.jobs.scripts.task import TableColumn
 from stoperator.jobs.step import Site, Step, log_text
-from stoperator.placement.call import Connection
 
 
 @dataclass(frozen=True)

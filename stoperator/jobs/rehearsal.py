@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from stoperator.client.names import TableName
+from stoperator.db.connection import Connection
+from stoperator.db.names import TableName
+from stoperator.db.publish import existing_target, publish, scratch_name
+from stoperator.db.rows import WrittenTable
 from stoperator.jobs import catalog, machine
 from stoperator.jobs.definition import Definition, Task
 from stoperator.jobs.machine import Reach
-from stoperator.jobs.publishing import existing_target, publish, scratch_name
-from stoperator.jobs.scripts.task import WrittenTable
 from stoperator.jobs.step import Site, Step
-from stoperator.placement.call import Connection
 
 
 @dataclass

@@ -15,7 +15,10 @@ from typing import Any
 
 import psycopg
 
-from stoperator.client.names import TableName
+from stoperator.db.connection import Connection
+from stoperator.db.copy_out import recover
+from stoperator.db.names import TableName
+from stoperator.db.publish import publish
 from stoperator.errors import (
     Cancelled,
     CannotResume,
@@ -29,10 +32,7 @@ from stoperator.jobs.folders import RunFolders
 from stoperator.jobs.kinds import WORK
 from stoperator.jobs.nesting import Outer, inner_parameters, mode_of_inner_run
 from stoperator.jobs.parameters import given_texts
-from stoperator.jobs.publishing import publish
 from stoperator.jobs.step import Site, Step, log_text
-from stoperator.placement.call import Connection
-from stoperator.placement.copy_out import recover
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,17 @@ from dataclasses import dataclass, field
 
 import psycopg
 
-from stoperator.client.names import TableName, quoted
+from stoperator.db.connection import Connection
+from stoperator.db.names import TableName, quoted
+from stoperator.db.publish import scratch_name
 from stoperator.errors import Error, TimeLimitExceeded, translated_errors
 from stoperator.jobs import keeping
 from stoperator.jobs.definition import Definition, Task
 from stoperator.jobs.folders import RunFolders
 from stoperator.jobs.machine import Reach
 from stoperator.jobs.parameters import parsed
-from stoperator.jobs.publishing import scratch_name
 from stoperator.jobs.statements import Statement, split
-from stoperator.placement.call import Connection, Placement
+from stoperator.placement.call import Placement
 
 DEFAULT_TIMEOUT = 24 * 3600.0
 _LOG_CHARACTERS = 1 << 21

@@ -10,10 +10,10 @@ from zoneinfo import ZoneInfo
 
 from croniter import croniter
 
+from stoperator.db.connection import Connection
 from stoperator.errors import Error
 from stoperator.jobs.runner import OnTask, carry_out
 from stoperator.jobs.step import Site
-from stoperator.placement.call import Connection
 
 _POLL_SECONDS = 1.0
 _RETRY_SECONDS = 5.0

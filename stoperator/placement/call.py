@@ -5,15 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
-import psycopg
 from psycopg import sql
 
+from stoperator.db.connection import Connection
 from stoperator.engine.plan import Access, Replay
 from stoperator.errors import InvalidOption, PartitionsSkipped
 
-Connection = psycopg.Connection[Any]
 StrPath = str | os.PathLike[str]
 
 

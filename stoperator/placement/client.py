@@ -14,6 +14,8 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
+from stoperator.db.connection import Connection
+from stoperator.db.copy_out import copy_out
 from stoperator.engine import files
 from stoperator.engine.launch.choose import local_launcher
 from stoperator.engine.launch.launcher import Launcher
@@ -24,8 +26,7 @@ from stoperator.engine.site import Site, ThisHost
 from stoperator.engine.temporary import own_prefix
 from stoperator.errors import Cancelled, Error, translated_errors
 from stoperator.harmless import harmless
-from stoperator.placement.call import Call, Connection, Outcome, Progress
-from stoperator.placement.copy_out import copy_out
+from stoperator.placement.call import Call, Outcome, Progress
 from stoperator.placement.loading import blame_bad_value, json_text, load
 
 

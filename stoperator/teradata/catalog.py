@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from stoperator.placement.call import Connection
+from stoperator.db.connection import Connection
 from stoperator.teradata import quoting
 from stoperator.teradata.refusal import Refusal, Unchecked
 from stoperator.teradata.types import Type

@@ -11,8 +11,8 @@ from pathlib import Path
 import psycopg
 from sqlglot import exp
 
+from stoperator.db.connection import Connection
 from stoperator.errors import InputFileError, from_psycopg
-from stoperator.placement.call import Connection
 from stoperator.teradata import changes, quoting, types
 from stoperator.teradata.context import Context
 from stoperator.teradata.files import local_path, unreadable

@@ -6,8 +6,9 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from stoperator.db.connection import Connection
 from stoperator.errors import UntranslatableSql
-from stoperator.placement.call import Connection, Placement
+from stoperator.placement.call import Placement
 from stoperator.teradata.catalog import Catalog
 from stoperator.teradata.context import Options
 from stoperator.teradata.files import Install

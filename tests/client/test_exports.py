@@ -51,8 +51,7 @@ def test_importing_the_package_and_its_errors_is_light():
 
 
 def test_every_error_is_exported():
-    for module in (stoperator.errors, stoperator.client.errors):
-        classes = inspect.getmembers(module, inspect.isclass)
-        assert {name for name, kind in classes if issubclass(kind, Exception)} <= set(stoperator.__all__)
+    classes = inspect.getmembers(stoperator.errors, inspect.isclass)
+    assert {name for name, kind in classes if issubclass(kind, Exception)} <= set(stoperator.__all__)
     with pytest.raises(AttributeError):
         _ = stoperator.absent

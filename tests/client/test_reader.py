@@ -11,10 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from stoperator.client.errors import UnknownColumn
 from stoperator.client.reader import read_file
 from stoperator.client.reading.duck import connect
-from stoperator.errors import InputFileError, InvalidOption
+from stoperator.errors import InputFileError, InvalidOption, UnknownColumn
 from stoperator.guest.csv_copy import column_type
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped as a title")

@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from psycopg import sql
 
 from stoperator.client.download import to_arrow, to_pandas
-from stoperator.client.errors import UnknownColumn, WrongValue
 from stoperator.client.upload import upload
-from stoperator.errors import BadValue, DatabaseError, InvalidSource, InvalidTarget
+from stoperator.errors import BadValue, DatabaseError, InvalidSource, InvalidTarget, UnknownColumn, WrongValue
 
 T = sql.Identifier("t")
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0")) | st.sampled_from(

@@ -7,7 +7,7 @@ import pytest
 from psycopg import sql
 from support import require
 
-from stoperator.client.names import TableName
+from stoperator.db.names import TableName
 from stoperator.engine.launch.choose import host_launcher
 from stoperator.jobs.scripts import running
 from stoperator.jobs.scripts.task import ScriptTask

@@ -8,7 +8,7 @@ from environments.index import Index
 from support import require
 
 from stoperator import errors
-from stoperator.client.names import TableName
+from stoperator.db.names import TableName
 from stoperator.engine.launch.bubblewrap import why_unusable
 from stoperator.engine.plan import Access
 from stoperator.jobs.scripts.running import check_script

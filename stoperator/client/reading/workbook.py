@@ -10,8 +10,8 @@ from typing import TextIO
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from stoperator.client.names import match_name
 from stoperator.client.reading.options import Options, spelled
+from stoperator.db.names import match_name
 from stoperator.errors import InputFileError
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
+from stoperator.db.rows import WrittenTable
 from stoperator.jobs.kinds import load, operator, script, sql
-from stoperator.jobs.scripts.task import WrittenTable
 from stoperator.jobs.step import Step
 
 WORK: dict[str, Callable[[Step], AbstractContextManager[Sequence[WrittenTable]]]] = {

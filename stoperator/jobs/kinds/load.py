@@ -15,16 +15,16 @@ from pathlib import Path
 import pyarrow as pa
 from psycopg import sql
 
-from stoperator.client.names import TableName, match_name, quoted
 from stoperator.client.reader import read, read_as_asked
 from stoperator.client.reading.options import Options
 from stoperator.client.upload import is_text, upload
+from stoperator.db.names import TableName, match_name, quoted
+from stoperator.db.publish import columns_of, scratch_name, staged
+from stoperator.db.rows import WrittenTable
 from stoperator.engine.temporary import own_prefix
 from stoperator.errors import Error, InvalidTarget
 from stoperator.jobs import keys
 from stoperator.jobs.kinds.load_sources import Source, sources_of
-from stoperator.jobs.publishing import columns_of, scratch_name, staged
-from stoperator.jobs.scripts.task import WrittenTable
 from stoperator.jobs.step import Step
 
 # The types that one file's column may have where another's has the rest, with nothing lost.

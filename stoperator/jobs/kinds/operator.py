@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import psycopg
 
+from stoperator.db.publish import scratch_name, staged
+from stoperator.db.rows import WrittenTable
 from stoperator.errors import ClientOnly, Error
 from stoperator.jobs import keys, machine
-from stoperator.jobs.publishing import scratch_name, staged
-from stoperator.jobs.scripts.task import WrittenTable
 from stoperator.jobs.step import Step
 from stoperator.placement.call import Call, Outcome
 from stoperator.placement.choose import placement_named

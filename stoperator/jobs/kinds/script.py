@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import psycopg
 
+from stoperator.db.rows import WrittenTable
 from stoperator.jobs import catalog, machine
 from stoperator.jobs.parameters import substituted
 from stoperator.jobs.scripts.running import run_script
 from stoperator.jobs.scripts.sources import naming
-from stoperator.jobs.scripts.task import Logs, ScriptTask, WrittenTable
+from stoperator.jobs.scripts.task import Logs, ScriptTask
 from stoperator.jobs.step import Step
 
 _PASSED_ON = (

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import psycopg
 
+from stoperator.db.publish import staged
+from stoperator.db.rows import WrittenTable
 from stoperator.errors import from_psycopg
-from stoperator.jobs.publishing import staged
-from stoperator.jobs.scripts.task import WrittenTable
 from stoperator.jobs.statements import Statement, split
 from stoperator.jobs.step import Step
 

@@ -5,6 +5,8 @@ from contextlib import closing
 from decimal import Decimal
 
 from stoperator.client.trial_returns import TYPES
+from stoperator.db.connection import Connection
+from stoperator.db.rows import TableColumn, WrittenTable
 from stoperator.engine.plan import Column
 from stoperator.engine.spool import Span, Spool
 from stoperator.engine.tables.run import TableRun
@@ -12,8 +14,7 @@ from stoperator.engine.wire.encoder import Encoder
 from stoperator.errors import InvalidReturns
 from stoperator.jobs.scripts import commands, outputs
 from stoperator.jobs.scripts.sources import Source, naming
-from stoperator.jobs.scripts.task import ScriptTask, TableColumn, WrittenTable
-from stoperator.placement.call import Connection
+from stoperator.jobs.scripts.task import ScriptTask
 
 
 def _is_float(text: str) -> object:

@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from psycopg import sql
 
 from stoperator.client import upload
-from stoperator.client.names import TableName, match_name
+from stoperator.db.connection import Connection
+from stoperator.db.names import TableName, match_name
+from stoperator.db.rows import TableColumn, WrittenTable
 from stoperator.engine import failures
 from stoperator.engine.plan import Column, Plan, Wire, columns_of
 from stoperator.engine.spool import Span, Spool
@@ -17,8 +19,8 @@ from stoperator.engine.wire.decoder import Decoder, Rows
 from stoperator.engine.wire.faults import OutputFault
 from stoperator.errors import BadValue, InvalidOption, InvalidReturns
 from stoperator.jobs.scripts.sources import plan_of
-from stoperator.jobs.scripts.task import ScriptTask, TableColumn, WrittenTable
-from stoperator.placement.call import Call, Connection
+from stoperator.jobs.scripts.task import ScriptTask
+from stoperator.placement.call import Call
 
 _BLOCK_BYTES = 1 << 20
 CSV = Wire(",", '"')

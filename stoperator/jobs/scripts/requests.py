@@ -10,8 +10,10 @@ from typing import Any
 
 from psycopg import sql
 
-from stoperator.client import names
-from stoperator.client.names import TableName
+from stoperator.db import names
+from stoperator.db.connection import Connection
+from stoperator.db.names import TableName
+from stoperator.db.rows import TableColumn, WrittenTable
 from stoperator.engine.plan import Column
 from stoperator.engine.spool import Span
 from stoperator.engine.tables.channel import Ended, misuse
@@ -31,8 +33,7 @@ from stoperator.errors import (
 from stoperator.guest.csv_copy import KNOWN_TYPE
 from stoperator.jobs.scripts import outputs
 from stoperator.jobs.scripts.sources import Source, naming
-from stoperator.jobs.scripts.task import ScriptTask, TableColumn, WrittenTable
-from stoperator.placement.call import Connection
+from stoperator.jobs.scripts.task import ScriptTask
 
 Request = dict[str, Any]
 

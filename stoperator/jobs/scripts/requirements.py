@@ -8,9 +8,9 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from stoperator.client.local_files import runnable
+from stoperator.db.connection import Connection
 from stoperator.engine.environments import store
 from stoperator.engine.plan import Access, Environment
-from stoperator.placement.call import Connection
 
 
 def environment_of(connection: Connection, requirements: str) -> Environment:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import psycopg
 
-from stoperator.client.settings import UTF8, settings
+from stoperator.db.connection import Connection
+from stoperator.db.rows import WrittenTable
+from stoperator.db.settings import UTF8, settings
 from stoperator.engine.launch.choose import local_launcher
 from stoperator.engine.plan import Column, Shared
 from stoperator.engine.records import Record
@@ -24,8 +26,8 @@ from stoperator.errors import (
 )
 from stoperator.jobs.scripts import commands, delimited, outputs, requirements, sources
 from stoperator.jobs.scripts.requests import Desk
-from stoperator.jobs.scripts.task import Logs, ScriptResult, ScriptTask, WrittenTable
-from stoperator.placement.call import Call, Connection
+from stoperator.jobs.scripts.task import Logs, ScriptResult, ScriptTask
+from stoperator.placement.call import Call
 from stoperator.placement.client import Journal, admitted
 
 

@@ -9,12 +9,13 @@ from typing import Any
 
 from psycopg import sql
 
+from stoperator.db.connection import Connection
+from stoperator.db.copy_out import copy_out
 from stoperator.engine.plan import Column, columns_of
 from stoperator.engine.records import Record
 from stoperator.errors import Error, translated_errors
 from stoperator.jobs.scripts.task import ScriptTask
-from stoperator.placement.call import Call, Connection
-from stoperator.placement.copy_out import copy_out
+from stoperator.placement.call import Call
 
 # A plan must have an output, though only the script decides this one's.
 NO_OUTPUT = "nothing text"

@@ -5,14 +5,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from psycopg import sql
-
-from stoperator.client.names import TableName
+from stoperator.db.names import TableName
+from stoperator.db.rows import WrittenTable
 from stoperator.engine.plan import Access
 
 
@@ -75,24 +74,6 @@ class Logs(NamedTuple):
     run_id: str
     stdout: str
     stderr: str
-
-
-class TableColumn(NamedTuple):
-    name: str
-    # As PostgreSQL spells it, and safe to put in SQL.
-    type: str
-
-
-@dataclass(frozen=True)
-class WrittenTable:
-    name: TableName
-    # The declared ones, if any. Otherwise the same as `inferred`.
-    columns: list[TableColumn]
-    # What the script produced.
-    inferred: list[TableColumn]
-    # Copies the rows into a table that has `columns`, with those very types, and counts them. It runs on the runner's
-    # connection, in whatever transaction is open, any number of times until the `run_script` block ends.
-    fill: Callable[[sql.Composable], int]
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 
 from distributed import Client, Security, comm
 
+from stoperator.db.connection import Connection
 from stoperator.engine.site import Site
 from stoperator.errors import EngineUnavailable, InvalidOption
-from stoperator.placement.call import Connection
 from stoperator.placement.client import ClientPlacement
 from stoperator.placement.dask.cluster import Cluster, unreachable
 

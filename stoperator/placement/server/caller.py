@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 import psycopg
 from psycopg import sql
 
+from stoperator.db.connection import Connection
 from stoperator.engine.plan import Access
 from stoperator.errors import ConflictingOptions, Error, PartitionsSkipped, translated_errors
-from stoperator.placement.call import Call, Connection, Outcome, Progress
+from stoperator.placement.call import Call, Outcome, Progress
 
 # A short call never opens the second connection.
 _PROGRESS_SECONDS = 0.3

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from psycopg import sql
 
-from stoperator.client.checks import check_text
-from stoperator.client.errors import UnknownColumn, WrongValue
-from stoperator.errors import UndefinedObject
-from stoperator.placement.call import Connection
+from stoperator.checks import check_text
+from stoperator.db.connection import Connection
+from stoperator.errors import UndefinedObject, UnknownColumn, WrongValue
 
 TEMPORARY_SCHEMA = "pg_temp"
 

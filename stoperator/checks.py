@@ -7,7 +7,7 @@ from numbers import Integral
 from types import UnionType
 from typing import Any
 
-from stoperator.client.errors import WrongType, WrongValue
+from stoperator.errors import WrongType, WrongValue
 
 
 def check_type(name: str, value: object, kind: type | UnionType, described: str) -> None:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import psycopg
 from psycopg import sql
 
-from stoperator.client.names import TableName, match_name, quoted
+from stoperator.db.connection import Connection
+from stoperator.db.names import TableName, match_name, quoted
+from stoperator.db.rows import TableColumn, WrittenTable
 from stoperator.errors import BadValue, InvalidTarget, PermissionDenied
-from stoperator.jobs.scripts.task import TableColumn, WrittenTable
-from stoperator.placement.call import Connection
 
 # With its partitions and its heirs, since a change to a table reaches those too.
 _TARGET = """

@@ -9,8 +9,8 @@ from contextlib import closing, suppress
 import psycopg
 from psycopg import pq, sql
 
+from stoperator.db.connection import Connection
 from stoperator.errors import translated_errors
-from stoperator.placement.call import Connection
 
 BLOCK_BYTES = 512 * 1024
 # A slow query's rows are passed on after this long a silence, without waiting for a full block.

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from psycopg.pq import TransactionStatus
 
-from stoperator.placement.call import Connection
+from stoperator.db.connection import Connection
 
 UTF8 = {"client_encoding": "UTF8"}
 # Under these, a value's text is exact and means the same to every reader.

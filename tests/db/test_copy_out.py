@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from stoperator.db.copy_out import copy_out
 from stoperator.errors import DatabaseError
-from stoperator.placement.copy_out import copy_out
 
 ENDLESS = "COPY (SELECT generate_series(1, 10000000000)) TO STDOUT"
 

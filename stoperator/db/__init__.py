@@ -1,0 +1,1 @@
+"""Talking to PostgreSQL: names, settings, transfers, and putting rows into tables."""
