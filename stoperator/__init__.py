@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from stoperator.client.loading import copy_to_sql, db_drop_table, load_example_data
     from stoperator.client.plain_sql import execute_sql
     from stoperator.client.preview import display
-    from stoperator.client.reader import read_file
     from stoperator.client.runs import Run, view_log
     from stoperator.client.sandbox import cleanup_sandbox_env, copy_files_from_container, setup_sandbox_env
     from stoperator.client.script import Script
@@ -121,6 +120,7 @@ if TYPE_CHECKING:
         WrongValue,
     )
     from stoperator.jobs.job import Job, drop_job, run_job
+    from stoperator.readers.reader import read_file
 
 __all__ = [
     "BIGINT",
@@ -260,7 +260,7 @@ _MODULES = (
     "stoperator.client.runs",
     "stoperator.client.sandbox",
     "stoperator.client.script",
-    "stoperator.client.reader",
+    "stoperator.readers.reader",
     "stoperator.jobs.job",
 )
 

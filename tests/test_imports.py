@@ -11,6 +11,7 @@ LAYERS = [
     "teradata",
     "admin",
     "placement",
+    "readers",
     "db",
     "engine",
     "checks",

@@ -98,8 +98,8 @@ class CallOptions:
         if self.input:
             from psycopg import sql
 
-            from stoperator.client.reader import read_file
             from stoperator.client.upload import upload
+            from stoperator.readers.reader import read_file
 
             rows = read_file("/dev/stdin" if str(self.input) == "-" else self.input, **self._reading())
             upload(connection, sql.SQL(_INPUT_TABLE), rows, temporary=True)

@@ -23,13 +23,13 @@ from stoperator.client.contexts import get_context
 from stoperator.client.dataframe import DataFrame
 from stoperator.client.download import to_pandas
 from stoperator.client.local_files import FilePath, check_path, path_list
-from stoperator.client.reader import read
-from stoperator.client.reading.options import Options
 from stoperator.client.trial import Trial, files_named_in, image_for
 from stoperator.client.upload import upload
 from stoperator.db.names import match_name
 from stoperator.errors import ConflictingArguments, MissingFile, WrongValue
 from stoperator.harmless import harmless
+from stoperator.readers.options import Options
+from stoperator.readers.reader import read
 
 Files = FilePath | Sequence[FilePath] | None
 

@@ -72,8 +72,8 @@ def is_text(sql_type: str) -> bool:
 
 def _batches(data: Any, text_columns: Collection[str]) -> pa.RecordBatchReader:
     if isinstance(data, str | os.PathLike):
-        from stoperator.client.reader import read
-        from stoperator.client.reading.options import Options
+        from stoperator.readers.options import Options
+        from stoperator.readers.reader import read
 
         return read(Path(data), Options(text_columns=text_columns))
     if isinstance(data, pa.RecordBatchReader):

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from stoperator.client.reader import read_file
-from stoperator.client.reading.duck import connect
 from stoperator.errors import InputFileError, InvalidOption, UnknownColumn
 from stoperator.guest.csv_copy import column_type
+from stoperator.readers.duck import connect
+from stoperator.readers.reader import read_file
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped as a title")
 

@@ -15,8 +15,6 @@ from pathlib import Path
 import pyarrow as pa
 from psycopg import sql
 
-from stoperator.client.reader import read, read_as_asked
-from stoperator.client.reading.options import Options
 from stoperator.client.upload import is_text, upload
 from stoperator.db.names import TableName, match_name, quoted
 from stoperator.db.publish import columns_of, scratch_name, staged
@@ -26,6 +24,8 @@ from stoperator.errors import Error, InvalidTarget
 from stoperator.jobs import keys
 from stoperator.jobs.kinds.load_sources import Source, sources_of
 from stoperator.jobs.step import Step
+from stoperator.readers.options import Options
+from stoperator.readers.reader import read, read_as_asked
 
 # The types that one file's column may have where another's has the rest, with nothing lost.
 _ALIKE = ({"bigint", "numeric"}, {"date", "timestamp without time zone"})

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import urlopen
 
-from stoperator.client.reader import JSON, PARQUET, WORKBOOKS, ending_of, sheets_of
 from stoperator.errors import InputFileError
 from stoperator.jobs import machine
 from stoperator.jobs.attaching import is_url
 from stoperator.jobs.machine import Reach
 from stoperator.jobs.step import DEFAULT_TIMEOUT, Step
+from stoperator.readers.reader import JSON, PARQUET, WORKBOOKS, ending_of, sheets_of
 
 _TABLES = (".csv", ".tsv", *JSON, *PARQUET, *WORKBOOKS)
 # How long a server may say nothing.

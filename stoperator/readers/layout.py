@@ -9,9 +9,9 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 
-from stoperator.client.reading.options import Options, spelled
-from stoperator.client.reading.values import MISSING
 from stoperator.errors import InputFileError
+from stoperator.readers.options import Options, spelled
+from stoperator.readers.values import MISSING
 
 DELIMITERS = ",;\t|"
 MOST_TITLE_ROWS = 10

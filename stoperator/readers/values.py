@@ -8,9 +8,9 @@ from functools import cached_property
 
 from duckdb import DuckDBPyConnection
 
-from stoperator.client.reading.duck import matches, quoted
-from stoperator.client.reading.options import spelled
 from stoperator.errors import InputFileError
+from stoperator.readers.duck import matches, quoted
+from stoperator.readers.options import spelled
 
 # NULL among numbers, dates or booleans. Among text they are text.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stoperator.client.reading.duck import matches, quoted
-from stoperator.client.reading.options import spelled
-from stoperator.client.reading.values import Column, Reading
+from stoperator.readers.duck import matches, quoted
+from stoperator.readers.options import spelled
+from stoperator.readers.values import Column, Reading
 
 # A leading zero or plus marks an identifier, such as 007 or a telephone number.
 INTEGER = r"0|-?[1-9]\d*"

@@ -18,15 +18,15 @@ import pyarrow as pa
 import pyarrow.parquet
 from python_calamine import CalamineError
 
-from stoperator.client.reading import workbook
-from stoperator.client.reading.delimited import load_delimited
-from stoperator.client.reading.duck import connect
-from stoperator.client.reading.json_lines import load_json
-from stoperator.client.reading.options import Options, spelled
 from stoperator.db.names import column_named
 from stoperator.engine.temporary import own_prefix
 from stoperator.errors import InputFileError
 from stoperator.guest.csv_copy import TYPE_KEY
+from stoperator.readers import workbook
+from stoperator.readers.delimited import load_delimited
+from stoperator.readers.duck import connect
+from stoperator.readers.json_lines import load_json
+from stoperator.readers.options import Options, spelled
 
 BATCH_ROWS = 16_384
 PARQUET = (".parquet", ".pq")

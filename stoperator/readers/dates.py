@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from stoperator.client.reading.duck import matches
-from stoperator.client.reading.options import DATE_ORDERS, spelled
-from stoperator.client.reading.values import Column, Reading
+from stoperator.readers.duck import matches
+from stoperator.readers.options import DATE_ORDERS, spelled
+from stoperator.readers.values import Column, Reading
 
 ISO = r"\d{4}-\d\d-\d\d"
 YEAR_LAST = r"(?:\d\d?[-/.]){2}\d{4}"

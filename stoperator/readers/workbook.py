@@ -10,9 +10,9 @@ from typing import TextIO
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from stoperator.client.reading.options import Options, spelled
 from stoperator.db.names import match_name
 from stoperator.errors import InputFileError
+from stoperator.readers.options import Options, spelled
 
 
 def filled_sheets(path: Path) -> list[str]:

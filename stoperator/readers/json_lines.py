@@ -7,12 +7,12 @@ from typing import TextIO
 
 from duckdb import DuckDBPyConnection
 
-from stoperator.client.reading.dates import as_dates
-from stoperator.client.reading.duck import LONGEST_ROW_BYTES, copy_text, make_room, quoted
-from stoperator.client.reading.numbers import as_number
-from stoperator.client.reading.options import Options
-from stoperator.client.reading.values import Column, Reading
 from stoperator.errors import InputFileError
+from stoperator.readers.dates import as_dates
+from stoperator.readers.duck import LONGEST_ROW_BYTES, copy_text, make_room, quoted
+from stoperator.readers.numbers import as_number
+from stoperator.readers.options import Options
+from stoperator.readers.values import Column, Reading
 
 # DuckDB would round numbers to doubles, so each becomes a string that starts with NUL, as no text in
 # PostgreSQL can. With a 0 after the object, no search for a number fails and restarts inside a string.

@@ -10,13 +10,13 @@ from typing import TextIO
 
 from duckdb import DuckDBPyConnection
 
-from stoperator.client.reading.dates import as_dates
-from stoperator.client.reading.duck import LONGEST_ROW_BYTES, copy_text, make_room, matches, quoted
-from stoperator.client.reading.layout import Layout, find_layout
-from stoperator.client.reading.numbers import as_numbers
-from stoperator.client.reading.options import Options, spelled
-from stoperator.client.reading.values import Column, Reading, as_boolean
 from stoperator.errors import InputFileError
+from stoperator.readers.dates import as_dates
+from stoperator.readers.duck import LONGEST_ROW_BYTES, copy_text, make_room, matches, quoted
+from stoperator.readers.layout import Layout, find_layout
+from stoperator.readers.numbers import as_numbers
+from stoperator.readers.options import Options, spelled
+from stoperator.readers.values import Column, Reading, as_boolean
 
 HEAD_LINES = 200
 NUMBER_LIKE = r"[-+]?[\d.,]+"

@@ -1,0 +1,1 @@
+"""Users' files, and the types of columns of text."""
