@@ -17,8 +17,9 @@ BEGIN
             HAVING count(dates) > 0));
 END $$;
 
--- `base` is the type under any domains. `kind` tells the engine which spellings to accept.
-CREATE OR REPLACE FUNCTION sto._column(name text, type_id oid, type text) RETURNS jsonb
+-- `base` is the type under any domains. `kind` tells the engine which spellings to accept. `own_collation` is the
+-- column's, where that is not its type's.
+CREATE OR REPLACE FUNCTION sto._column(name text, type_id oid, type text, own_collation text DEFAULT NULL) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
 DECLARE
     base text := type;
@@ -28,6 +29,9 @@ DECLARE
 BEGIN
     LOOP
         SELECT typtype, typbasetype, typtypmod, typcategory, typcollation INTO entry FROM pg_type WHERE oid = type_id;
+        IF NOT FOUND THEN
+            PERFORM sto._refuse('40001', format('type %s is newer than this transaction''s snapshot', type), 'Run the transaction again.');
+        END IF;
         collation_id := coalesce(collation_id, entry.typcollation);
         EXIT WHEN entry.typtype <> 'd';
         type_id := entry.typbasetype;
@@ -38,8 +42,9 @@ BEGIN
     END IF;
     RETURN jsonb_build_object(
         'dates', dates, 'name', name, 'type', type, 'base', format_type(type_id, -1), 'is_pseudo', entry.typtype = 'p',
-        -- The type's own, unless that is the default (100). A cast from text would not give it.
-        'collation', CASE WHEN collation_id NOT IN (0, 100) THEN collation_id::regcollation::text END,
+        'collation', own_collation,
+        -- Unless it is the default (100). A cast from text would not give it.
+        'type_collation', CASE WHEN collation_id NOT IN (0, 100) THEN collation_id::regcollation::text END,
         'kind', CASE
             WHEN type_id = ANY ('{int2,int4,int8}'::regtype[]) THEN 'integer'
             WHEN type_id = ANY ('{float4,float8,numeric}'::regtype[]) THEN 'number'
@@ -59,16 +64,43 @@ BEGIN
             OR (type_id = ANY ('{varchar,bpchar}'::regtype[]) AND getdatabaseencoding() = 'SQL_ASCII'));
 END $$;
 
+-- Under REPEATABLE READ, statements find a table that was made after the snapshot, but the catalog's rows do not show it.
+CREATE OR REPLACE FUNCTION sto._is_after_snapshot(relation oid) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN pg_table_is_visible(relation) IS NOT NULL AND NOT EXISTS (SELECT FROM pg_class WHERE oid = relation);
+
+-- With its schema, and whatever the snapshot.
+CREATE OR REPLACE FUNCTION sto._relation_name(relation oid) RETURNS text
+LANGUAGE sql STABLE
+RETURN (pg_identify_object('pg_class'::regclass, relation, 0)).identity;
+
 CREATE OR REPLACE FUNCTION sto._table_columns(relation oid) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    -- Unlike the table, its row type takes no right to read.
+    fields text;
 BEGIN
+    IF sto._is_after_snapshot(relation) THEN
+        fields := format('SELECT (NULL::%s).*', sto._relation_name(relation));
+        RETURN (
+            SELECT coalesce(jsonb_agg(col || '{"generated": false}'), '[]')
+            FROM jsonb_array_elements(sto._query_columns('', fields, sto._query_names('', fields))) AS col);
+    END IF;
     RETURN (
         SELECT coalesce(jsonb_agg(
-            sto._column(attname, atttypid, format_type(atttypid, atttypmod))
+            sto._column(attname, atttypid, format_type(atttypid, atttypmod),
+                nullif(attcollation, (SELECT typcollation FROM pg_type WHERE oid = atttypid))::regcollation::text)
                 || jsonb_build_object('generated', attgenerated <> '' OR attidentity = 'a')
             ORDER BY attnum), '[]')
         FROM pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped);
 END $$;
+
+-- {type, collation} from the text `type [COLLATE collation]`.
+CREATE OR REPLACE FUNCTION sto._split_collation(declared text) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN coalesce(
+    CASE WHEN declared ILIKE '%collate%' THEN regexp_match(declared, $re$^((?:[^"]|"[^"]*")+)\mcollate\M\s*(.+)\Z$re$, 'i') END,
+    ARRAY[declared]);
 
 -- Learns a query's columns without running it or creating anything, so it works in a read-only
 -- transaction. Only EXPLAIN of a record's fields shows their lengths and scales, and naming those
@@ -84,6 +116,9 @@ BEGIN
     SELECT string_agg('c' || n, ', '), string_agg('shape.c' || n, ', '),
         string_agg(format('pg_typeof(coalesce(shape.c%s))::oid', n), ', ')
     INTO aliases, fields, type_ids FROM generate_series(1, cardinality(names)) AS n;
+    IF aliases IS NULL THEN
+        RETURN '[]';
+    END IF;
     PERFORM sto._execute(caller_path, format('DO %L', format($do$
         DECLARE
             shape record;
@@ -97,11 +132,12 @@ BEGIN
         END $do$,
         format(E'SELECT * FROM (%s\n) AS described(%s) WHERE false LIMIT 0', query, aliases), fields, type_ids)));
     RETURN (
-        SELECT jsonb_agg(sto._column(name, type_id, split_part(substr(shown, length('NULL::') + 1), ' COLLATE ', 1)))
+        SELECT jsonb_agg(sto._column(name, type_id, rtrim(parts[1]), parts[2]))
         FROM ROWS FROM (
             unnest(names),
             unnest(current_setting('sto._type_ids')::oid[]),
-            json_array_elements_text(current_setting('sto._types')::json)) AS described(name, type_id, shown));
+            json_array_elements_text(current_setting('sto._types')::json)) AS described(name, type_id, shown),
+            sto._split_collation(substr(shown, length('NULL::') + 1)) AS parts);
 END $$;
 
 CREATE OR REPLACE FUNCTION sto._query_names(caller_path text, query text) RETURNS text[]
@@ -141,12 +177,9 @@ DECLARE
     relation regclass := sto._relation(caller_path, query);
     names text[];
 BEGIN
-    IF (SELECT relkind IN ('r', 'p', 'v', 'm', 'f', 'S') FROM pg_class WHERE oid = relation) THEN
-        RETURN (
-            SELECT jsonb_build_object(
-                'query', format('TABLE %s.%I', relnamespace::regnamespace, relname), 'alias', relname,
-                'columns', sto._table_columns(oid))
-            FROM pg_class WHERE oid = relation);
+    IF (SELECT relkind IN ('r', 'p', 'v', 'm', 'f', 'S') FROM pg_class WHERE oid = relation) OR sto._is_after_snapshot(relation) THEN
+        RETURN jsonb_build_object('query', 'TABLE ' || sto._relation_name(relation),
+            'alias', (parse_ident(sto._relation_name(relation)))[2], 'columns', sto._table_columns(relation));
     ELSIF query !~* $re$^((select|with|values|table)\M|[(]|--|/[*])$re$ THEN
         PERFORM sto._refuse('ST003', format('the source %L is no table, view or query', source),
             format('Check the name, or qualify it: search_path is %s here. A query starts with SELECT, WITH, VALUES or TABLE.', caller_path));
@@ -160,26 +193,30 @@ BEGIN
                 'Give one query that only reads. Try it alone first.');
     END;
     RETURN jsonb_build_object('query', query, 'alias', 'source',
-        'columns', CASE WHEN names = '{}' THEN '[]' ELSE sto._query_columns(caller_path, query, names) END);
+        'columns', sto._query_columns(caller_path, query, names));
 END $$;
 
 CREATE OR REPLACE FUNCTION sto._declared_column(caller_path text, item text) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     parts text[] := regexp_match(item, $re$^("(?:[^"]|"")+"|[^" \t\r\n]+)[ \t\r\n]+(.+)\Z$re$);
+    type text := (sto._split_collation(parts[2]))[1];
+    collation_name text := (sto._split_collation(parts[2]))[2];
     name name;
     type_id oid;
 BEGIN
     name := (parse_ident(parts[1]))[1];
-    type_id := sto._evaluate(caller_path, format('SELECT %L::pg_catalog.regtype::pg_catalog.oid', parts[2]));
+    type_id := sto._evaluate(caller_path, format('SELECT %L::pg_catalog.regtype::pg_catalog.oid', type));
     IF type_id IS NULL OR cardinality(parse_ident(parts[1])) > 1 OR parts[2] ~ '^[0-9-]' THEN
         RAISE syntax_error USING MESSAGE = 'a column needs a name and a type';
     ELSIF name::text <> (parse_ident(parts[1]))[1] THEN
         RAISE name_too_long USING MESSAGE = 'a name has at most 63 bytes';
-    ELSIF parts[2] NOT LIKE '%(%' AND type_id <> ALL ('{bpchar,_bpchar,bit,_bit,interval,_interval}'::regtype[]) THEN
+    ELSIF collation_name IS NOT NULL THEN
+        type := format('%s COLLATE %s', type, (SELECT string_agg(quote_ident(part), '.') FROM unnest(parse_ident(collation_name)) AS part));
+    ELSIF type NOT LIKE '%(%' AND type_id <> ALL ('{bpchar,_bpchar,bit,_bit,interval,_interval}'::regtype[]) THEN
         RETURN sto._column(name, type_id, format_type(type_id, -1));
     END IF;
-    RETURN sto._query_columns(caller_path, 'SELECT NULL::' || parts[2], ARRAY[name::text])->0;
+    RETURN sto._query_columns(caller_path, 'SELECT NULL::' || type, ARRAY[name::text])->0;
 EXCEPTION
     WHEN insufficient_privilege THEN RAISE;
     WHEN syntax_error_or_access_rule_violation OR data_exception OR invalid_schema_name OR feature_not_supported THEN
@@ -218,7 +255,9 @@ END $$;
 CREATE OR REPLACE FUNCTION sto._column_list(columns jsonb) RETURNS text
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN (SELECT string_agg(format('%I %s', col->>'name', col->>'type'), ', ') FROM jsonb_array_elements(columns) AS col);
+    RETURN (
+        SELECT string_agg(format('%I %s%s', col->>'name', col->>'type', ' COLLATE ' || (col->>'collation')), ', ')
+        FROM jsonb_array_elements(columns) AS col);
 END $$;
 
 -- The list to put in sto.script(...) AS t(...).

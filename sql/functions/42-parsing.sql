@@ -25,7 +25,7 @@ BEGIN
     END IF;
     RETURN format(CASE WHEN (col->'cast_truncates')::boolean
         THEN '(SELECT v FROM pg_catalog.jsonb_to_record(pg_catalog.jsonb_object(''{v}'', ARRAY[%s])) AS parsed(v %s))'
-        ELSE 'CAST(%s AS %s)' END, field, col->>'type') || coalesce(' COLLATE ' || (col->>'collation'), '');
+        ELSE 'CAST(%s AS %s)' END, field, col->>'type') || coalesce(' COLLATE ' || coalesce(col->>'collation', col->>'type_collation'), '');
 END $$;
 
 -- The typed rows of the chunks that a query gives. By default there are none.

@@ -1,13 +1,20 @@
 -- The table that script_into creates or appends to.
 
+-- The `returns` for a row of a table. Collations do not bear on how it is read, and the caller may have no right to name them.
+CREATE OR REPLACE FUNCTION sto._row_returns(relation oid, with_generated boolean) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN sto._column_list((
+        SELECT jsonb_agg(col - 'collation') FROM jsonb_array_elements(sto._table_columns(relation)) AS col
+        WHERE with_generated OR NOT (col->'generated')::boolean));
+END $$;
+
 -- What the script must print when the call has no `returns`: a row of the table or type.
 CREATE OR REPLACE FUNCTION sto._default_returns(type_id regtype, with_generated boolean) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (
-        SELECT CASE typrelid WHEN 0 THEN 'value ' || format_type(oid, -1) ELSE sto._column_list((
-            SELECT jsonb_agg(col) FROM jsonb_array_elements(sto._table_columns(typrelid)) AS col
-            WHERE with_generated OR NOT (col->'generated')::boolean)) END
+        SELECT CASE typrelid WHEN 0 THEN 'value ' || format_type(oid, -1) ELSE sto._row_returns(typrelid, with_generated) END
         FROM pg_type WHERE oid = type_id);
 END $$;
 
@@ -34,7 +41,7 @@ BEGIN
             jsonb_path_query_array(sto._table_columns(relation), '$[*] ? (@.generated == false)'), target,
             'Say what the script prints: returns => ''*'' for the source''s columns, or a list.');
     END IF;
-    RETURN sto._default_returns((SELECT reltype FROM pg_class WHERE oid = relation), false);
+    RETURN sto._row_returns(relation, false);
 END $$;
 
 -- The name of a table that is yet to be made. What would stop that is refused before any script starts.
@@ -62,7 +69,44 @@ BEGIN
     RETURN name;
 END $$;
 
--- Gives {name, create, copy, insert, takes_copy}: `create` makes a missing table, and the next two begin a load.
+-- Runs CREATE TABLE name definition, and gives its row count, or NULL if another session has made the table first.
+-- PostgreSQL waits for that session's transaction, and then reports a duplicate key in its own catalog. Only a
+-- second attempt is sure to see the table.
+CREATE OR REPLACE FUNCTION sto._create_table(caller_path text, name text, definition text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    violated_in text;
+BEGIN
+    LOOP
+        BEGIN
+            RETURN sto._execute(caller_path, format('CREATE TABLE %s %s', name, definition));
+        EXCEPTION
+            WHEN unique_violation THEN
+                GET STACKED DIAGNOSTICS violated_in = SCHEMA_NAME;
+                IF violated_in <> 'pg_catalog' THEN
+                    RAISE;
+                END IF;
+            WHEN duplicate_table OR duplicate_object THEN
+                IF sto._relation(caller_path, name) IS NULL THEN
+                    RAISE;
+                END IF;
+                RETURN NULL;
+        END;
+    END LOOP;
+END $$;
+
+-- For client placement. Makes a missing target, and gives it as it then is, whoever made it.
+CREATE OR REPLACE FUNCTION sto._create_target(plan jsonb, target jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF sto._create_table(plan->>'search_path', target->>'name', format('(%s)', sto._column_list(plan->'request'->'output'))) IS NULL THEN
+        RETURN sto._target(plan, target->>'name');
+    END IF;
+    RETURN target;
+END $$;
+
+-- Gives {name, create, copy, insert, takes_copy, rereads}: `create` makes a missing table, and the next two begin a load.
+-- `rereads` tells that rules turn an INSERT into several statements, each of which runs its query.
 CREATE OR REPLACE FUNCTION sto._target(plan jsonb, target text) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -72,16 +116,18 @@ DECLARE
     name text;
     columns text[] := '{}';
     takes_copy boolean := true;
+    rereads boolean := false;
     col jsonb;
     matched jsonb;
     inserting text;
+    described jsonb;
 BEGIN
     IF relation IS NULL THEN
         name := sto._new_table(plan->>'search_path', target, output);
     ELSE
+        name := sto._relation_name(relation);
         -- COPY ignores rules and refuses row-level security.
-        SELECT format('%s.%I', relnamespace::regnamespace, relname), relkind IN ('r', 'p') AND NOT (relhasrules OR relrowsecurity)
-        INTO name, takes_copy FROM pg_class WHERE oid = relation;
+        takes_copy := EXISTS (SELECT FROM pg_class WHERE oid = relation AND relkind IN ('r', 'p') AND NOT (relhasrules OR relrowsecurity));
     END IF;
     FOR col IN SELECT jsonb_array_elements(output) LOOP
         matched := existing->cardinality(columns);
@@ -99,7 +145,8 @@ BEGIN
     IF relation IS NOT NULL THEN
         BEGIN
             -- EXPLAIN checks types and rights, and fires no trigger.
-            PERFORM sto._execute(plan->>'search_path', 'EXPLAIN ' || inserting || sto._parse_query(plan));
+            rereads := json_array_length(
+                sto._evaluate(plan->>'search_path', 'EXPLAIN (FORMAT JSON) ' || inserting || sto._parse_query(plan))::json) > 1;
         EXCEPTION
             WHEN insufficient_privilege THEN RAISE;
             WHEN syntax_error_or_access_rule_violation OR object_not_in_prerequisite_state THEN
@@ -107,27 +154,47 @@ BEGIN
                     'Declare the table''s own types in returns, leave returns out, or name another table.');
         END;
     END IF;
-    RETURN jsonb_build_object('name', name, 'takes_copy', takes_copy, 'insert', inserting,
-        'copy', format('COPY %s (%s) FROM', name, array_to_string(columns, ', ')),
-        'create', CASE WHEN relation IS NULL THEN format('CREATE TABLE %s (%s)', name, sto._column_list(output)) END);
+    described := jsonb_build_object('name', name, 'takes_copy', takes_copy, 'rereads', rereads, 'insert', inserting,
+        'copy', format('COPY %s (%s) FROM', name, array_to_string(columns, ', ')), 'create', NULL);
+    RETURN described || jsonb_build_object('create',
+        CASE WHEN relation IS NULL THEN format('SELECT sto._create_target(%L, %L)::pg_catalog.text', plan, described) END);
 END $$;
 
 CREATE OR REPLACE FUNCTION sto._loads_by_copy(target jsonb) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN (target->'takes_copy')::boolean AND sto._may_run_programs(sto._current_role());
 
+-- The definition of a new table that holds the output.
+CREATE OR REPLACE FUNCTION sto._filling(plan jsonb, run uuid, stream text, copy text) RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE WHEN stream IS NULL THEN 'AS ' || sto._rows_query(plan, run)
+    ELSE format('(%s); %s', sto._column_list(plan->'request'->'output'), copy || stream) END;
+
 CREATE OR REPLACE FUNCTION sto._load(plan jsonb, run uuid, target jsonb) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    statement text;
+    caller_path text := plan->>'search_path';
+    -- What the engine writes for COPY, else NULL.
+    stream text := CASE WHEN sto._loads_by_copy(target)
+        THEN format(' PROGRAM %L %s', sto._relay(sto._ticket(), run, 'stream'), plan->>'copy_options') END;
+    stage text := format('pg_temp.%I', 'sto_output_' || run);
+    loaded bigint;
 BEGIN
-    IF sto._loads_by_copy(target) THEN
-        statement := concat(target->>'create' || '; ',
-            format('%s PROGRAM %L %s', target->>'copy', sto._relay(sto._ticket(), run, 'stream'), plan->>'copy_options'));
-    ELSIF target->>'create' IS NOT NULL THEN
-        statement := format('CREATE TABLE %s AS %s', target->>'name', sto._rows_query(plan, run));
-    ELSE
-        statement := (target->>'insert') || sto._rows_query(plan, run);
+    IF target->>'create' IS NOT NULL THEN
+        loaded := sto._create_table(caller_path, target->>'name', sto._filling(plan, run, stream, target->>'copy'));
+        IF loaded IS NOT NULL THEN
+            RETURN loaded;
+        END IF;
+        target := sto._target(plan, target->>'name');
     END IF;
-    RETURN sto._execute(plan->>'search_path', statement);
+    IF stream IS NOT NULL AND (target->'takes_copy')::boolean THEN
+        RETURN sto._execute(caller_path, target->>'copy' || stream);
+    ELSIF stream IS NULL AND NOT (target->'rereads')::boolean THEN
+        RETURN sto._execute(caller_path, (target->>'insert') || sto._rows_query(plan, run));
+    END IF;
+    -- The output can be read only once, and in the form that the engine was asked for before another session made the target.
+    PERFORM sto._create_table(caller_path, stage, sto._filling(plan, run, stream, format('COPY %s FROM', stage)));
+    loaded := sto._execute(caller_path, format('%s TABLE %s', target->>'insert', stage));
+    EXECUTE 'DROP TABLE ' || stage;
+    RETURN loaded;
 END $$;

@@ -4,7 +4,8 @@ CREATE OR REPLACE FUNCTION sto._create_operator(caller_path text, name text, opt
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     function_name text := sto._object_name(name, 'ST001');
-    columns text := sto._column_list(sto._output(caller_path, options->>'returns', NULL));
+    output jsonb := sto._output(caller_path, options->>'returns', NULL);
+    columns text := sto._column_list(output);
     -- A call may change how the rows are dealt, but not which script reads them or how.
     free text[] := '{partition_by text, hash_by text, order_by text, local_order_by text, amps int, timeout float8,
         memory_limit text, on_error text, start text, tags text[]}';
@@ -14,6 +15,10 @@ DECLARE
     arguments text;
     signature text;
 BEGIN
+    IF output @? '$[*].collation ? (@ != null)' THEN
+        PERFORM sto._refuse('ST005', 'an operator''s columns cannot have COLLATE, because a function''s result cannot',
+            'Declare the column with a domain that has the collation: CREATE DOMAIN sorted AS text COLLATE "C".');
+    END IF;
     options := options || jsonb_build_object('returns', columns, 'dialect', sto._dialect(options->>'dialect'),
         'file_path', sto._spell_file_path(options->>'file_path', sto._evaluate(caller_path, 'SELECT current_schema')));
     PERFORM sto._distribution(options->>'partition_by', options->>'hash_by', options->>'order_by', options->>'local_order_by');

@@ -1,7 +1,8 @@
 """The table that a call creates or appends to."""
 
+import psycopg
 import pytest
-from safety.harness import DATABASE_WAYS
+from safety.harness import DATABASE_WAYS, value
 
 from stoperator import errors
 
@@ -64,6 +65,14 @@ def test_views_rules_triggers_and_partitions_do_their_work(operator):
     assert (table(operator, "low"), table(operator, "high")) == ([(1,), (2,), (3,)], [(11,), (21,), (31,)])
 
 
+def test_every_action_of_a_rule_gets_the_rows(operator):
+    operator.execute("""CREATE TABLE t (n int); CREATE TABLE copies (n int); CREATE VIEW v AS TABLE t;
+        CREATE RULE r AS ON INSERT TO t DO ALSO INSERT INTO copies VALUES (new.n)""")
+    assert operator.run_into("t", "VALUES (1), (2)", "cat").rows == 2
+    assert operator.run_into("v", "VALUES (3)", "cat").rows == 1
+    assert table(operator, "t") == table(operator, "copies") == [(1,), (2,), (3,)]
+
+
 def test_the_targets_own_rules_fail_the_call(operator):
     operator.execute("CREATE TABLE t (n int PRIMARY KEY, s varchar(2))")
     for source, sqlstate in {
@@ -109,6 +118,35 @@ def test_a_new_table_has_the_collations_of_its_types(operator):
         "SELECT attcollation FROM pg_attribute WHERE attrelid = %s::regclass AND attnum > 0 ORDER BY attnum"
     )
     assert operator.execute(query, ["made"]).fetchall() == operator.execute(query, ["declared"]).fetchall()
+
+
+def test_a_new_table_has_the_collations_of_the_source_and_of_returns(operator):
+    operator.execute("""
+        CREATE COLLATION "my COLLATE x" FROM "C"; CREATE DOMAIN "a COLLATE b" AS text COLLATE "C";
+        CREATE TABLE given (
+            a text COLLATE "C", b varchar(3) COLLATE "my COLLATE x", c name COLLATE "default", d text[] COLLATE "POSIX",
+            e "a COLLATE b", f "a COLLATE b" COLLATE "POSIX", g text, h int)""")
+    listed = value(operator, "SELECT sto.output_columns('given', '*')")
+    operator.run_into("of_table", "given", "cat")
+    operator.run_into("of_query", "SELECT * FROM given", "cat", returns="*")
+    operator.run_into("of_list", "given", "cat", returns=listed)
+    operator.execute(f"CREATE TABLE of_rows AS SELECT * FROM sto.script('given', 'cat') AS t({listed})")
+    query = """SELECT atttypid, atttypmod, attcollation FROM pg_attribute
+        WHERE attrelid = %s::regclass AND attnum > 0 ORDER BY attnum"""
+    for made in ("of_table", "of_query", "of_list", "of_rows"):
+        assert operator.execute(query, [made]).fetchall() == operator.execute(query, ["given"]).fetchall(), (
+            made
+        )
+    for returns in (
+        'n int COLLATE "C"',
+        "s text COLLATE missing",
+        's text COLLATE "C" || 1',
+        "s text COLLATE",
+    ):
+        with pytest.raises(errors.InvalidReturns, match="cannot declare"):
+            operator.run_into("t", None, "true", returns=returns)
+    with pytest.raises(psycopg.Error, match="CREATE DOMAIN"):
+        operator.execute("""SELECT sto.create_operator('op', 'cat', returns => 's text collate"C"')""")
 
 
 def test_the_widest_source_passes_or_is_refused_with_the_remedy(operator, request):
