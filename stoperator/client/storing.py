@@ -1,19 +1,22 @@
-"""Puts rows into a named table: new, appended or replaced, and all or nothing."""
+"""Stores a DataFrame, pandas data, Arrow data or a file in a named table: all of it, or nothing."""
 
 from __future__ import annotations
 
-import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any
 
-from stoperator.checks import check_choice
 from stoperator.client.context import Context
 from stoperator.client.declarations import Declared, column_types
 from stoperator.client.download import to_arrow
-from stoperator.client.relation import Relation, of_existing
-from stoperator.client.upload import upload
-from stoperator.db.names import TEMPORARY_SCHEMA, TableName, column_named, find_table, quoted, table_named
-from stoperator.errors import ConflictingArguments, InvalidTarget
+from stoperator.client.relation import Relation
+from stoperator.client.upload import _batches, is_text, upload
+from stoperator.db.connection import Connection
+from stoperator.db.names import column_named, match_name
+from stoperator.db.publish import kept_types, publish, query_rows, target_named
+from stoperator.db.rows import Rows, TableColumn
+from stoperator.errors import InvalidSource
+from stoperator.guest.csv_copy import column_type
 
 
 def store(
@@ -27,56 +30,43 @@ def store(
     types: Mapping[str, Declared] | None,
 ) -> None:
     """`data` is a Relation, or anything that `upload` takes."""
-    check_choice("if_exists", if_exists, ("append", "fail", "replace"))
-    sql_types = column_types("types", types or {})
+    chosen = column_types("types", types or {})
     with context.session() as session, session.transaction():
-        wanted = table_named(session, table_name, schema_name)
-        if temporary:
-            if wanted.schema not in (None, TEMPORARY_SCHEMA):
-                raise ConflictingArguments("a temporary table cannot be in a schema of your choice", 2061)
-            wanted = wanted._replace(schema=TEMPORARY_SCHEMA)
-        existing = find_table(session, wanted)
-        if existing is None:
-            _load(context, data, wanted, sql_types, create=True)
-        elif if_exists == "fail":
-            raise InvalidTarget(f"table {existing} exists", hint="Pass if_exists='append' or 'replace'.")
-        elif if_exists == "append":
-            _load(context, data, existing, sql_types, create=False)
+        name = target_named(session, table_name, if_exists, schema_name, temporary)
+        kept = kept_types(session, name, if_exists)
+        if not isinstance(data, Relation):
+            rows = data_rows(session, data, chosen, kept)
+        elif data.context is context:
+            chosen = _by_column(chosen, data.types)
+            columns = [TableColumn(*column) for column in data.types.items()]
+            rows = query_rows(
+                session, data.query, columns, None if kept and if_exists == "append" else chosen
+            )
         else:
-            # Filled before the drop, since the new rows may come from the old table.
-            schema = wanted.schema if existing.schema == TEMPORARY_SCHEMA else existing.schema
-            fresh = TableName(schema, f"sto_replacement_{secrets.token_hex(8)}")
-            _load(context, data, fresh, sql_types, create=True)
-            session.execute(f"DROP TABLE {existing}")
-            session.execute(f"ALTER TABLE {fresh} RENAME TO {quoted(existing.name)}")
+            with data.context.session() as source:
+                fetched = to_arrow(source, data.query)
+            rows = data_rows(session, fetched, {**data.types, **_by_column(chosen, data.types)}, kept)
+        if kept and if_exists == "append":
+            # A caller's mistake, with the nearest name as its hint.
+            for column in rows.columns:
+                column_named(column.name, kept, "the table")
+        publish(session, name, rows, if_exists)
 
 
-def _load(context: Context, data: Any, table: TableName, types: dict[str, str], *, create: bool) -> None:
-    if isinstance(data, Relation):
-        types = {column_named(name, data.types): kind for name, kind in types.items()}
-        types = {**data.types, **types}
-        if data.context is context:
-            _insert(data, table, types, create=create)
-            return
-        with data.context.session() as source:
-            data = to_arrow(source, data.query)
-    with context.session() as session:
-        upload(session, table.identifier, data, types=types, create=create)
+def data_rows(connection: Connection, data: Any, chosen: Mapping[str, str], kept: Mapping[str, str]) -> Rows:
+    """A column has the type that the table keeps, else the chosen one, else that of its values."""
+    batches = _batches(data, [name for name, kind in {**chosen, **kept}.items() if is_text(kind)])
+    if not batches.schema.names:
+        raise InvalidSource("the data has no columns", hint="Give it at least one.")
+    chosen = _by_column(chosen, batches.schema.names)
+    columns = [
+        TableColumn(own, kept[own])
+        if (own := match_name(field.name, kept))
+        else TableColumn(field.name, chosen.get(field.name) or column_type(field))
+        for field in batches.schema
+    ]
+    return Rows(columns, partial(upload, connection, data=batches, create=False), may_read_target=False)
 
 
-def _insert(rows: Relation, table: TableName, types: dict[str, str], *, create: bool) -> None:
-    with rows.context.session() as session:
-        if create:
-            columns = ", ".join(f"{quoted(name)} {kind}" for name, kind in types.items())
-            session.execute(f"CREATE TABLE {table} ({columns})")
-        targets = of_existing(rows.context, table).types
-        names = ", ".join(quoted(column_named(name, targets, owner="the table")) for name in types)
-        values = ", ".join(_converted(name, rows.types[name], kind) for name, kind in types.items())
-        session.execute(f"INSERT INTO {table} ({names}) SELECT {values} FROM ({rows.query}) AS stored")
-
-
-def _converted(name: str, current: str, wanted: str) -> str:
-    # Assignment turns anything into text, and refuses what is too long, which a cast would cut short.
-    if wanted == current or "char" in wanted.lower():
-        return quoted(name)
-    return f"CAST({quoted(name)} AS {wanted})"
+def _by_column(types: Mapping[str, str], columns: Collection[str]) -> dict[str, str]:
+    return {column_named(name, columns): kind for name, kind in types.items()}

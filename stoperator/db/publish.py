@@ -1,219 +1,265 @@
-"""Puts a task's rows into their table. Every kind of task does it through `publish`, in the task's one transaction."""
+"""The one way to put rows into a table: a new one, appended or replaced. It needs nothing of schema sto."""
 
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import psycopg
 from psycopg import sql
 
+from stoperator.checks import check_choice
 from stoperator.db.connection import Connection
-from stoperator.db.names import TableName, match_name, quoted
-from stoperator.db.rows import TableColumn, WrittenTable
-from stoperator.errors import BadValue, InvalidTarget, PermissionDenied
+from stoperator.db.conversion import converted
+from stoperator.db.names import TEMPORARY_SCHEMA, TableName, find_table, match_name, quoted, table_named
+from stoperator.db.reshaping import changes_for, has_columns, reshaped
+from stoperator.db.rows import Rows, TableColumn, WrittenTable, columns_of, declared
+from stoperator.errors import ConflictingArguments, InvalidTarget
 
-# With its partitions and its heirs, since a change to a table reaches those too.
+# With its partitions, whose rows are its own. Those of a table that inherits from it are not.
 _TARGET = """
-    WITH RECURSIVE family (id) AS (
-        SELECT to_regclass(%(target)s)::oid
-        UNION SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = id),
+    WITH family (id) AS (
+        SELECT to_regclass(%(target)s)::oid UNION SELECT relid FROM pg_partition_tree(to_regclass(%(target)s))),
     referring AS (SELECT * FROM pg_catalog.pg_constraint WHERE confrelid IN (TABLE family))
-    SELECT relkind IN ('r', 'p'), row_security_active(oid),
+    SELECT relkind IN ('r', 'p'), relkind = 'p', row_security_active(oid),
         relhasrules OR EXISTS (
             SELECT FROM pg_catalog.pg_trigger WHERE tgrelid IN (TABLE family) AND NOT tgisinternal)
             OR EXISTS (SELECT FROM referring WHERE confdeltype IN ('c', 'n', 'd') AND conrelid IN (TABLE family)),
-        relkind = 'p' OR relispartition OR NOT pg_has_role(relowner, 'USAGE'),
+        relkind = 'p' OR NOT pg_has_role(relowner, 'USAGE')
+            OR EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE oid IN (inhrelid, inhparent)),
         EXISTS (SELECT FROM referring WHERE conrelid NOT IN (TABLE family)),
         (SELECT min(conrelid::regclass::text) FROM referring
-            WHERE conrelid NOT IN (TABLE family) AND confdeltype IN ('c', 'n', 'd'))
+            WHERE conrelid NOT IN (TABLE family) AND confdeltype IN ('c', 'n', 'd')),
+        (SELECT min(inhrelid::regclass::text) FROM pg_catalog.pg_inherits WHERE inhparent = oid AND relkind = 'r'),
+        CASE WHEN NOT has_database_privilege(current_database(), 'TEMPORARY') THEN relnamespace::regnamespace::text END
     FROM pg_catalog.pg_class WHERE oid = to_regclass(%(target)s)"""
-# An assignment to these drops a fraction or a time of day in silence.
-_WHOLE = ("smallint", "integer", "bigint", "date")
-_MERGE = "Store the rows in another table, and merge them in with an sql task."
+_MERGE = "Store the rows in another table, and merge them in with SQL."
 
 
 class Target(NamedTuple):
     is_table: bool
+    is_partitioned: bool
     hides_rows: bool
     # A trigger, a rule or the action of a foreign key to itself, which may skip, move or change a row.
     intervenes: bool
     has_fixed_types: bool
     is_referred_to: bool
     cascades_to: str | None
+    inherited_by: str | None
+    # Where a role that may make no temporary table puts rows aside.
+    scratch_schema: str | None
+
+    @property
+    def keeps_types(self) -> bool:
+        return self.has_fixed_types or self.is_referred_to
 
 
-def publish(connection: Connection, table: WrittenTable, appending: bool) -> int:
-    """Gives the number of rows. The table stays the same object, so it keeps all that hangs on it."""
-    target = str(table.name)
-    if (found := existing_target(connection, target, appending)) is None:
-        connection.execute(f"CREATE TABLE {target} ({declared(table.columns)})")
-        return table.fill(sql.SQL(target))
-    # For its columns' types as PostgreSQL spells them.
-    model = scratch_name()
-    connection.execute(f"CREATE TABLE {model} ({declared(table.columns)})")
-    rows = (_add if appending else _replace)(connection, table, model, found)
-    connection.execute(f"DROP TABLE {model}")
-    return rows
+def target_named(
+    connection: Connection,
+    table_name: str,
+    if_exists: str,
+    schema_name: str | None = None,
+    temporary: bool = False,
+) -> TableName:
+    """The table that a user's name means. It is refused now if `publish` would refuse it whatever the rows."""
+    check_choice("if_exists", if_exists, ("append", "fail", "replace"))
+    wanted = table_named(connection, table_name, schema_name)
+    if temporary:
+        if wanted.schema not in (None, TEMPORARY_SCHEMA):
+            raise ConflictingArguments("a temporary table cannot be in a schema of your choice", 2061)
+        wanted = wanted._replace(schema=TEMPORARY_SCHEMA)
+    name = find_table(connection, wanted) or wanted
+    existing_target(connection, name, if_exists)
+    return name
 
 
-def existing_target(connection: Connection, target: str, appending: bool) -> Target | None:
-    """Refuses one that cannot be replaced."""
-    row = connection.execute(_TARGET, {"target": target}).fetchone()
+def kept_types(connection: Connection, name: TableName, if_exists: str) -> dict[str, str]:
+    """The table's own types by column, if the new rows must take them. Rows that have them need no converting."""
+    found = existing_target(connection, name, if_exists)
+    keeps_types = found and (if_exists == "append" or found.keeps_types)
+    return dict(columns_of(connection, str(name))) if keeps_types else {}
+
+
+def publish(
+    connection: Connection, name: TableName | WrittenTable, rows: Rows | bool, if_exists: str = "fail"
+) -> int:
+    """Gives the number of rows. Call it in a transaction. A table that exists keeps all that hangs on it."""
+    if isinstance(name, WrittenTable):
+        # As the runner of jobs calls it.
+        return publish(connection, name.name, name.rows, "append" if rows else "replace")
+    assert isinstance(rows, Rows)
+    while (found := existing_target(connection, name, if_exists)) is None:
+        if _create(connection, name, rows.columns):
+            return rows.fill(name.identifier)
+    return (_append if if_exists == "append" else _replace)(connection, str(name), rows, found)
+
+
+def existing_target(connection: Connection, name: TableName, if_exists: str) -> Target | None:
+    """Refuses one that must not exist, or cannot be replaced."""
+    row = connection.execute(_TARGET, {"target": str(name)}).fetchone()
     found = Target(*row) if row else None
-    if found is None or appending:
+    if found is None or if_exists == "append":
         return found
+    if if_exists == "fail":
+        raise InvalidTarget(f"table {name} exists", hint="Pass if_exists='append' or 'replace'.")
     if not found.is_table:
-        raise InvalidTarget(
-            f"{target} is no table, so a task cannot replace it", hint="Drop it, or name another."
-        )
+        raise InvalidTarget(f"{name} is no table, so it cannot be replaced", hint="Drop it, or name another.")
     if found.hides_rows:
         raise InvalidTarget(
-            f"row security may hide rows of {target} from this role, and replacing it would delete those too",
+            f"row security may hide rows of {name} from this role, and replacing it would delete those too",
             hint=_MERGE,
         )
     if found.cascades_to:
         raise InvalidTarget(
-            f"replacing {target} would change the rows of {found.cascades_to}, whose foreign key has an ON DELETE action",
+            f"replacing {name} would change the rows of {found.cascades_to}, whose foreign key has an ON DELETE action",
             hint=_MERGE,
         )
     return found
 
 
-def _replace(connection: Connection, table: WrittenTable, model: str, found: Target) -> int:
-    target = str(table.name)
+def _create(connection: Connection, name: TableName, columns: Sequence[TableColumn]) -> bool:
+    """False if another session has just made it."""
+    try:
+        with connection.transaction():
+            connection.execute(f"CREATE TABLE {name} ({declared(columns)})")
+    except (psycopg.errors.UniqueViolation, psycopg.errors.DuplicateTable, psycopg.errors.DuplicateObject):
+        if existing_target(connection, name, "append") is None:
+            raise
+        return False
+    return True
+
+
+def _append(connection: Connection, target: str, rows: Rows, found: Target) -> int:
+    is_plain = found.is_table and not (found.hides_rows or found.intervenes)
+    has_types = set(rows.columns) <= set(columns_of(connection, target))
+    if has_types and (is_plain or found.scratch_schema):
+        return rows.fill(sql.SQL(target))
+    if rows.query and (is_plain or found.scratch_schema):
+        return _insert(connection, target, rows.query, rows.columns)
+    # Counted apart, since INSERT does not count a row that a trigger has put elsewhere.
+    with _scratch_table(connection, rows.columns, found) as (stage, columns):
+        count = rows.fill(sql.SQL(stage))
+        _insert(connection, target, f"TABLE {stage}", columns)
+    return count
+
+
+def _replace(connection: Connection, target: str, rows: Rows, found: Target) -> int:
+    own_rows = target if found.is_partitioned else f"ONLY {target}"
     # Readers go on. Another writer's rows would end up beside ours.
-    connection.execute(f"LOCK TABLE {target} IN SHARE ROW EXCLUSIVE MODE")
-    old, new = dict(columns_of(connection, target, model)), dict(columns_of(connection, model))
-    keeps_types = found.has_fixed_types or found.is_referred_to
-    if not (old == new or (keeps_types and old.keys() == new.keys())):
-        with _reshaped(connection, target, model):
-            return _add(connection, table, model, found)
-    if found.is_referred_to and not found.intervenes:
-        # In one statement, since a foreign key is checked at the end of each.
-        rows, insert = _through_model(connection, table, model)
-        connection.execute(
-            f"WITH gone AS (DELETE FROM {target} RETURNING 1) {insert} WHERE (SELECT count(*) FROM gone) >= 0"
-        )
-        return rows
-    # TRUNCATE would lock readers out, and show one with an older snapshot an empty table.
-    connection.execute(f"DELETE FROM {target}")
-    if found.intervenes and connection.execute(f"SELECT FROM {target} LIMIT 1").rowcount:
-        raise InvalidTarget(f"a trigger or a rule keeps the old rows of {target}", hint=_MERGE)
-    return _add(connection, table, model, found)
+    lock = f"LOCK TABLE {own_rows} IN SHARE ROW EXCLUSIVE MODE"
+    if not (rows.may_read_target or found.is_referred_to or found.intervenes):
+        connection.execute(lock)
+        spelled = Rows(_as_spelled(connection, target, rows.columns, found), rows.fill, query=rows.query)
+        with _emptied(connection, target, own_rows, spelled.columns, found):
+            return _append(connection, target, spelled, found)
+    with _scratch_table(connection, rows.columns, found) as (stage, columns):
+        connection.execute(lock)
+        count = rows.fill(sql.SQL(stage))
+        if found.is_referred_to and not found.intervenes and has_columns(connection, target, columns):
+            _insert(connection, target, f"TABLE {stage}", columns, deleting=own_rows)
+        else:
+            with _emptied(connection, target, own_rows, columns, found):
+                _insert(connection, target, f"TABLE {stage}", columns)
+    return count
 
 
 @contextmanager
-def _reshaped(connection: Connection, target: str, model: str) -> Iterator[None]:
-    try:
-        views = connection.execute("SELECT * FROM sto._reshape(%s, %s)", [target, model]).fetchall()
-    except psycopg.errors.InsufficientPrivilege as error:
-        raise PermissionDenied(
-            f"the columns of {target} have changed, and cannot be altered: {error.diag.message_primary}",
-            hint="Give it the columns that it has, or have the table's owner run the job.",
-        ) from None
-    except (psycopg.errors.DependentObjectsStillExist, psycopg.NotSupportedError) as error:
-        raise _in_the_way(target, "something that depends on it", error) from None
-    yield
-    [(path,)] = connection.execute("SHOW search_path")
-    connection.execute("SET LOCAL search_path = pg_catalog, pg_temp")
-    for view, statements in views:
-        try:
-            for statement in statements:
-                connection.execute(statement)
-        except (psycopg.ProgrammingError, psycopg.DataError) as error:
-            raise _in_the_way(target, f"the view {view}", error) from None
-    connection.execute("SELECT set_config('search_path', %s, true)", [path])
-
-
-def _in_the_way(target: str, what: str, error: psycopg.Error) -> InvalidTarget:
-    return InvalidTarget(
-        f"the new columns of {target} would break {what}: {error.diag.message_primary}",
-        detail=error.diag.message_detail,
-        hint="The table is as it was. Keep the columns that are in use, or change or drop what uses them.",
-    )
-
-
-def _add(connection: Connection, table: WrittenTable, model: str, found: Target) -> int:
-    target = str(table.name)
-    takes_copy = found.is_table and not (found.hides_rows or found.intervenes)
-    if takes_copy and set(columns_of(connection, model)) <= set(columns_of(connection, target)):
-        return table.fill(sql.SQL(target))
-    rows, insert = _through_model(connection, table, model)
-    connection.execute(insert)
-    return rows
-
-
-def _through_model(connection: Connection, table: WrittenTable, model: str) -> tuple[int, str]:
-    """Fills `model`. Gives its number of rows, and the statement that adds them to the table by column name."""
-    target = str(table.name)
-    existing = dict(columns_of(connection, target))
-    matched = [
-        (column, _column_for(column.name, existing, target)) for column in columns_of(connection, model)
-    ]
-    rows = table.fill(sql.SQL(model))
-    values = ", ".join(_converted(connection, model, column, wanted) for column, wanted in matched)
-    names = ", ".join(quoted(wanted.name) for _, wanted in matched)
-    return rows, f"INSERT INTO {target} ({names}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {model}"
-
-
-def _column_for(name: str, existing: dict[str, str], target: str) -> TableColumn:
-    if (found := match_name(name, existing)) is None:
+def _emptied(
+    connection: Connection, target: str, own_rows: str, columns: Sequence[TableColumn], found: Target
+) -> Iterator[None]:
+    """In the block, the table has no rows, and columns of these names."""
+    is_settled = found.keeps_types and has_columns(connection, target, columns)
+    if is_settled or not (changes := changes_for(connection, target, columns)):
+        # TRUNCATE would lock readers out, and show one with an older snapshot an empty table.
+        connection.execute(f"DELETE FROM {own_rows}")
+        if found.intervenes and connection.execute(f"SELECT FROM {own_rows} LIMIT 1").rowcount:
+            raise InvalidTarget(f"a trigger or a rule keeps the old rows of {target}", hint=_MERGE)
+        yield
+    elif found.inherited_by:
         raise InvalidTarget(
-            f"{target} has no column {quoted(name)}",
-            hint=f"Rows are appended by column name, and it has: {', '.join(existing)}. Add the column, or leave it out.",
+            f"the new columns of {target} would also change {found.inherited_by}, which inherits from it",
+            hint="Give it the columns that it has, or alter it first.",
         )
-    return TableColumn(found, existing[found])
+    else:
+        with reshaped(connection, target, changes):
+            yield
 
 
-def _converted(connection: Connection, model: str, column: TableColumn, wanted: TableColumn) -> str:
-    name = quoted(column.name)
-    # A cast would cut text short, where an assignment refuses it.
-    if column.type == wanted.type or wanted.type.startswith(("char", "text", "bit")):
-        return name
-    if column.type.startswith(("char", "text")):
-        if wanted.type.startswith(("date", "timestamp")) and wanted.type != "daterange":
-            query = f"SELECT {name} FROM {model} WHERE {name} ~ '^ *[0-9]{{1,2}}[-/.][0-9]' LIMIT 1"
-            for (value,) in connection.execute(query):
-                raise BadValue(
-                    f"column {name} has the text {value!r}, which could be more than one date",
-                    hint="Write the year first, as in 2024-01-31.",
-                )
-        return f"CAST({name} AS {wanted.type})"
-    if wanted.type in _WHOLE:
-        query = f"SELECT {name}::text FROM {model} WHERE CAST({name} AS {wanted.type}) <> {name} LIMIT 1"
-        for (value,) in connection.execute(query):
-            raise BadValue(
-                f"column {name} has the value {value}, which the table's type, {wanted.type}, would round",
-                hint=f"Round it in the task, or widen the column: ALTER TABLE ... ALTER {name} TYPE {column.type}.",
+def _as_spelled(
+    connection: Connection, target: str, columns: list[TableColumn], found: Target
+) -> list[TableColumn]:
+    if set(columns) <= set(columns_of(connection, target)):
+        return columns
+    with _scratch_table(connection, columns, found) as (_, spelled):
+        return spelled
+
+
+@contextmanager
+def _scratch_table(
+    connection: Connection, columns: Sequence[TableColumn], found: Target
+) -> Iterator[tuple[str, list[TableColumn]]]:
+    """Its name, and its columns as PostgreSQL spells them."""
+    name = scratch_name(found.scratch_schema or TEMPORARY_SCHEMA)
+    connection.execute(f"CREATE TABLE {name} ({declared(columns)})")
+    yield name, columns_of(connection, name)
+    connection.execute(f"DROP TABLE {name}")
+
+
+def _insert(
+    connection: Connection, target: str, query: str, columns: Sequence[TableColumn], deleting: str = ""
+) -> int:
+    wanted = _matched(columns, dict(columns_of(connection, target)), target)
+    names = ", ".join(quoted(column.name) for column in wanted)
+    with converted(connection, query, list(zip(columns, wanted, strict=True))) as values:
+        statement = f"INSERT INTO {target} ({names}) OVERRIDING SYSTEM VALUE {values}"
+        if deleting:
+            # In one statement, since a foreign key is checked at the end of each.
+            gone = f"WITH gone AS (DELETE FROM {deleting} RETURNING 1)"
+            statement = f"{gone} {statement} WHERE (SELECT count(*) FROM gone) >= 0"
+        return connection.execute(statement).rowcount
+
+
+def _matched(columns: Sequence[TableColumn], existing: Mapping[str, str], target: str) -> list[TableColumn]:
+    matched = []
+    for column in columns:
+        if (found := match_name(column.name, existing)) is None:
+            raise InvalidTarget(
+                f"{target} has no column {quoted(column.name)} that can be written",
+                hint=f"Rows are appended by column name, and it has: {', '.join(existing)}. "
+                "Add the column, or leave it out.",
             )
-    return name
+        matched.append(TableColumn(found, existing[found]))
+    for column, count in Counter(matched).most_common(1):
+        if count > 1:
+            raise InvalidTarget(
+                f"the data has two columns for {quoted(column.name)}", hint="Drop or rename one of them."
+            )
+    return matched
 
 
-def columns_of(connection: Connection, relation: str, model: str | None = None) -> list[TableColumn]:
-    query = "SELECT name::text, type FROM sto._stored_columns(%s::regclass, %s::regclass) ORDER BY n"
-    return [TableColumn(*row) for row in connection.execute(query, [relation, model])]
-
-
-def staged(connection: Connection, stage: str, name: TableName) -> WrittenTable:
-    """The rows of a temporary table, ready to publish."""
-    columns = columns_of(connection, stage)
-    names = ", ".join(quoted(column.name) for column in columns)
+def query_rows(
+    connection: Connection, query: str, columns: list[TableColumn], types: Mapping[str, str] | None = None
+) -> Rows:
+    """The rows of a query that has `columns`. `types` gives some of them other types."""
 
     def fill(target: sql.Composable) -> int:
-        statement = f"INSERT INTO {target.as_string()} ({names}) OVERRIDING SYSTEM VALUE TABLE {stage}"
-        return connection.execute(statement).rowcount
+        return _insert(connection, target.as_string(), query, columns)
 
     if not columns:
         raise InvalidTarget("the result has no columns", hint="Select at least one.")
-    return WrittenTable(name, columns, columns, fill)
+    if types:
+        return Rows([TableColumn(name, types.get(name, kind)) for name, kind in columns], fill)
+    return Rows(columns, fill, query=query)
 
 
-def scratch_name() -> str:
-    return f"pg_temp.sto_task_{secrets.token_hex(6)}"
+def staged(connection: Connection, stage: str, name: TableName) -> WrittenTable:
+    """The rows of a task's temporary table."""
+    rows = query_rows(connection, f"TABLE {stage}", columns_of(connection, stage))
+    return WrittenTable(name, rows.columns, rows.columns, rows.fill, rows.query)
 
 
-def declared(columns: Sequence[TableColumn]) -> str:
-    return ", ".join(f"{quoted(column.name)} {column.type}" for column in columns)
+def scratch_name(schema: str = TEMPORARY_SCHEMA) -> str:
+    return f"{schema}.sto_task_{secrets.token_hex(6)}"

@@ -156,7 +156,7 @@ class _Checker:
             # With all their rows, since an empty column has no type.
             with load.work(replace(step, sample=None)) as tables:
                 for table in tables:
-                    self._stand_in(step, replace(table, fill=lambda _: 0), "")
+                    self._stand_in(step, replace(table, fill=lambda _: 0, query=None), "")
             return True
         if task.get("into"):
             step.target()

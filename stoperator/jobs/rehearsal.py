@@ -47,12 +47,13 @@ class Rehearsal:
 
     def publish(self, step: Step, table: WrittenTable) -> tuple[str, int]:
         """Gives the table that has the rows, and their number. One that exists is neither written nor locked."""
-        if existing_target(self.connection, str(table.name), step.is_appending) is None:
+        if_exists = "append" if step.is_appending else "replace"
+        if existing_target(self.connection, table.name, if_exists) is None:
             self._made.add(table.name)
         elif table.name not in self._made:
             stand_in = self._stand_in(table.name, is_in_project=table.name.schema == step.job.project)
             table = replace(table, name=stand_in)
-        return str(table.name), publish(self.connection, table, step.is_appending)
+        return str(table.name), publish(self.connection, table.name, table.rows, if_exists)
 
     def _stand_in(self, real: TableName, is_in_project: bool) -> TableName:
         stand_in = TableName("pg_temp", real.name)

@@ -102,9 +102,7 @@ def test_replacing_never_deletes_from_another_table(store, db, rows):
 def test_appending_goes_by_name_and_loses_nothing(store, db, rows):
     db.execute("CREATE TABLE t (id serial, n int, word varchar(3), day date)")
     store("""SELECT '2024-01-31' AS day, 'abc' AS "Word", 2.0 AS n""", mode="append")
-    refused(
-        BadValue, "1.5, which the table's type, integer, would round", store, "SELECT 1.5 AS n", mode="append"
-    )
+    refused(BadValue, "1.5, which integer would change", store, "SELECT 1.5 AS n", mode="append")
     refused(Exception, "too long", store, "SELECT 'abcd' AS word", mode="append")
     refused(BadValue, "more than one date", store, "SELECT '03/02/24' AS day", mode="append")
     refused(InvalidTarget, 'no column "other"', store, "SELECT 1 AS other", mode="append")

@@ -13,14 +13,14 @@ from itertools import combinations
 from pathlib import Path
 
 import pyarrow as pa
-from psycopg import sql
 
-from stoperator.client.upload import is_text, upload
+from stoperator.client.storing import data_rows
+from stoperator.client.upload import is_text
 from stoperator.db.names import TableName, match_name, quoted
-from stoperator.db.publish import columns_of, scratch_name, staged
-from stoperator.db.rows import WrittenTable
+from stoperator.db.publish import publish, scratch_name, staged
+from stoperator.db.rows import WrittenTable, columns_of
 from stoperator.engine.temporary import own_prefix
-from stoperator.errors import Error, InvalidTarget
+from stoperator.errors import Error, InvalidTarget, translated_errors
 from stoperator.jobs import keys
 from stoperator.jobs.kinds.load_sources import Source, sources_of
 from stoperator.jobs.step import Step
@@ -55,8 +55,7 @@ def _table(step: Step, name: TableName, sources: list[Source]) -> WrittenTable:
             f"{sources[0].name} and {sources[1].name} would both go into the table {name.name}",
             hint="Rename one of them, or put all the files into one table with into.",
         )
-    [(exists,)] = step.connection.execute("SELECT to_regclass(%s) IS NOT NULL", [str(name)])
-    existing = dict(columns_of(step.connection, str(name)) if exists else [])
+    existing = dict(columns_of(step.connection, str(name)))
     in_force = (existing if step.is_appending else {}) | step.task.get("types", {})
     as_text = {column for column, kind in in_force.items() if is_text(kind)}
     stages = [_stage(step, source, as_text) for source in sources]
@@ -96,7 +95,9 @@ def _stage(step: Step, source: Source, as_text: Collection[str]) -> str:
         reader = read if os.path.isdir(step.task.get("load")) else read_as_asked
         rows = reader(source.path, Options(**options), as_text)
         batches = pa.RecordBatchReader.from_batches(rows.schema, _batches(step, rows))
-        count = upload(step.connection, sql.SQL(stage), batches, types=types)
+        with translated_errors(), step.connection.transaction():
+            loaded = data_rows(step.connection, batches, types, {})
+            count = publish(step.connection, TableName(*stage.split(".")), loaded, "fail")
     except Error as error:
         named = error.message.replace(str(source.path), source.name)
         error.message = named if source.name in named else f"{source.name}: {named}"
