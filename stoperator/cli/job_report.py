@@ -13,12 +13,13 @@ from stoperator.cli.job_logs import print_facts, print_logs
 from stoperator.cli.output import counted, print_rows
 from stoperator.db.connection import Connection
 from stoperator.db.names import match_name
+from stoperator.errors import InvalidJob
 from stoperator.harmless import harmless
 from stoperator.jobs.definition import Definition, Task
 from stoperator.jobs.preview import Previewed, Sampled
 from stoperator.jobs.runner import TaskRun
+from stoperator.jobs.schedule import next_tick
 from stoperator.jobs.scripts.arguments import list_arguments
-from stoperator.jobs.worker import next_tick
 
 _ERROR_LINES = 10
 _HISTORY = """(
@@ -36,8 +37,14 @@ def print_task_run(task: TaskRun) -> None:
         print(f"  {harmless(line)}", file=sys.stderr)
 
 
+def _schedule(schedule: str, timezone: str | None) -> str:
+    try:
+        return f"{schedule}, next at {next_tick(schedule, timezone, datetime.now(UTC)):%Y-%m-%d %H:%M %Z}"
+    except InvalidJob as error:
+        return str(error)
+
+
 def print_definition(job: Definition) -> None:
-    tick = job.schedule and next_tick(job.schedule, job.timezone, datetime.now(UTC))
     parameters = [
         f"{name} ({kind}), " + ("required" if default is None else f"default {default}")
         for name, (kind, default) in job.parameters.items()
@@ -49,7 +56,7 @@ def print_definition(job: Definition) -> None:
             "Description": job.description,
             "Notes": job.notes,
             "Tags": ", ".join(job.tags),
-            "Schedule": tick and f"{job.schedule}, next at {tick:%Y-%m-%d %H:%M %Z}",
+            "Schedule": job.schedule and _schedule(job.schedule, job.timezone),
             "Parameters": "\n".join(parameters),
         }
     )

@@ -70,13 +70,15 @@ def load(connection: Connection, job_id: str) -> Definition:
         [job] = connection.cursor(row_factory=dict_row).execute(query, [job_id])
         query = "SELECT name, definition FROM sto.tasks WHERE job_id = %s ORDER BY position"
         tasks = connection.execute(query, [job_id]).fetchall()
+    # Checked where they are followed, so that a job opens even if its schedule is no longer accepted.
+    timing = {key: job.pop(key) for key in ("schedule", "timezone")}
     # Checked anew, since any author can store anything.
     with at(prefix=f"job {job['name']}: "):
         checked = [
             replace(task_of(given), files={file: bytes(content) for file, content in files[name].items()})
             for name, given in tasks
         ]
-        return replace(definition_of(job_keys(job), checked), id=job_id)
+        return replace(definition_of(job_keys(job), checked), id=job_id, **timing)
 
 
 def require_owner(connection: Connection, job: Definition) -> None:

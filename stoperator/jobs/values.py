@@ -6,15 +6,13 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import timedelta
 from difflib import get_close_matches
 from typing import Any
-from zoneinfo import ZoneInfo
-
-from croniter import croniter
 
 from stoperator.errors import InvalidJob, InvalidOption
 from stoperator.jobs import parameters
+from stoperator.jobs.schedule import Schedule, zone_named
 
 Check = Callable[[Any], Any]
 Place = tuple[str | int, ...]
@@ -209,17 +207,19 @@ def parameter(value: Any) -> parameters.Parameter:
 
 
 def schedule(value: Any) -> str:
-    try:
-        croniter(text(value), datetime.now()).get_next()
-    except ValueError:
-        raise _refusal(
-            value, 'a cron schedule that ever comes, such as "30 2 * * *" for 02:30 each day'
-        ) from None
+    with _as_mistake():
+        Schedule.read(text(value))
     return str(value)
 
 
 def timezone(value: Any) -> str:
+    with _as_mistake():
+        return zone_named(text(value)).key
+
+
+@contextmanager
+def _as_mistake() -> Iterator[None]:
     try:
-        return ZoneInfo(text(value)).key
-    except (KeyError, ValueError, OSError):
-        raise _refusal(value, 'a time zone such as "Europe/Paris"') from None
+        yield
+    except InvalidJob as error:
+        raise Mistake(error.message, hint=error.hint) from None

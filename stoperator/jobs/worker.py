@@ -5,35 +5,24 @@ from __future__ import annotations
 import socket
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
-from zoneinfo import ZoneInfo
-
-from croniter import croniter
+from datetime import UTC, date, datetime
 
 from stoperator.db.connection import Connection
-from stoperator.errors import Error
+from stoperator.errors import Error, InvalidJob
 from stoperator.jobs.runner import OnTask, carry_out
+from stoperator.jobs.schedule import next_tick
 from stoperator.jobs.step import Site
 
 _POLL_SECONDS = 1.0
 _RETRY_SECONDS = 5.0
 
 
-def next_tick(schedule: str, timezone: str | None, after: datetime) -> datetime:
-    """As in cron, a time of day that comes twice, when the clocks go back, counts once."""
-    zone = ZoneInfo(timezone) if timezone else UTC
-    ticks = croniter(schedule, after.astimezone(zone))
-    is_hourly = ticks.expanded[1] == ["*"]
-    while True:
-        tick: datetime = ticks.get_next(datetime).astimezone(UTC).astimezone(zone)
-        if is_hourly or not tick.fold:
-            return tick
-
-
 class Worker:
     def __init__(self, site: Site, say: Callable[[str], None], on_task: OnTask) -> None:
         self._site, self._say, self._on_task = site, say, on_task
         self.failures = 0
+        # By job, when we last submitted a run to report that its schedule cannot be followed.
+        self._reported: dict[object, date] = {}
 
     def serve(self) -> None:
         """For ever. It outlasts a restart of the database."""
@@ -68,6 +57,7 @@ class Worker:
     def _run(self, control: Connection, run_id: str) -> None:
         query = "SELECT project || '.' || job, error FROM sto.job_runs WHERE run_id = %s"
         name, failure = control.execute(query, [run_id]).fetchone() or (run_id, "its job has been dropped")
+        failure = failure or _refuse_false_tick(control, run_id)
         if not failure:
             self._say(f"{name} started, as run {run_id}")
             try:
@@ -87,8 +77,21 @@ class Worker:
         for job_id, schedule, timezone, until, now in scheduled.fetchall():
             try:
                 is_due = next_tick(schedule, timezone, until) <= now
-            except (ValueError, KeyError):
-                # Its run fails, and says what is wrong with the schedule on this machine.
-                is_due = until.date() < now.date()
+            except InvalidJob:
+                is_due = self._reported.get(job_id) != now.date()
+                self._reported[job_id] = now.date()
             if is_due:
                 connection.execute("SELECT sto._submit_tick(sto._ticket(), %s, %s)", [job_id, until])
+
+
+def _refuse_false_tick(control: Connection, run_id: str) -> str | None:
+    """Fails a run that stands for a schedule which cannot be followed, and gives the reason."""
+    query = """SELECT schedule, timezone FROM sto.jobs JOIN sto.job_runs USING (job_id)
+        WHERE run_id = %s AND cause = 'schedule' AND schedule IS NOT NULL"""
+    try:
+        for schedule, timezone in control.execute(query, [run_id]):
+            next_tick(schedule, timezone, datetime.now(UTC))
+    except InvalidJob as error:
+        control.execute("SELECT sto._end_run(sto._ticket(), %s, 'failed', %s)", [run_id, str(error)])
+        return str(error)
+    return None

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 from functools import partial
 
 import psycopg
@@ -13,7 +12,7 @@ from support import STOPERATOR, wait_until
 
 from stoperator import Job, create_context
 from stoperator.jobs.step import Site
-from stoperator.jobs.worker import Worker, next_tick
+from stoperator.jobs.worker import Worker
 
 pytestmark = pytest.mark.usefixtures("context")
 
@@ -56,16 +55,19 @@ def test_missed_ticks_make_one_run(db, rows, database_url):
     assert rows("SELECT cause, state FROM sto.job_runs") == [("schedule", "succeeded")]
 
 
-def test_a_schedule_is_in_its_time_zone():
-    noon = datetime(2024, 7, 1, 12, tzinfo=UTC)
-    assert next_tick("30 2 * * *", None, noon) == datetime(2024, 7, 2, 2, 30, tzinfo=UTC)
-    assert next_tick("30 2 * * *", "Europe/Paris", noon) == datetime(2024, 7, 2, 0, 30, tzinfo=UTC)
-
-
-def test_when_the_clocks_go_back_a_daily_job_runs_once_and_an_hourly_one_each_hour():
-    just_after_half_past_two = datetime(2024, 10, 27, 0, 30, 1, tzinfo=UTC)
-    for schedule, wanted in {"30 2 * * *": "28 02:30+0100", "30 * * * *": "27 02:30+0100"}.items():
-        assert f"{next_tick(schedule, 'Europe/Paris', just_after_half_past_two):%d %H:%M%z}" == wanted
+@pytest.mark.parametrize("stored", ["schedule = '0 0 2 * * *'", "timezone = 'Mars/Olympus'"])
+def test_a_stored_schedule_that_cannot_be_followed_is_reported_and_stops_nothing(db, rows, cli, stored):
+    for name in ("old", "sound"):
+        counting(name, schedule="@yearly").create()
+    db.execute(f"UPDATE sto._jobs SET {stored} WHERE name = 'old'")
+    db.execute("UPDATE sto._jobs SET scheduled_until = now() - interval '2 years' WHERE name = 'sound'")
+    done = cli("worker", "--once")
+    assert (done.returncode, done.stdout.count("cannot be followed")) == (1, 1)
+    query = "SELECT job, state, error LIKE '%cannot be followed%--replace%' FROM sto.job_runs ORDER BY job"
+    assert rows(query) == [("old", "failed", True), ("sound", "succeeded", None)]
+    assert "cannot be followed" in cli("job", "describe", "old", check=True).stdout
+    cli("job", "run", "old", check=True)
+    assert rows("TABLE old") == [(0,)]
 
 
 def test_a_worker_never_appends_twice_by_itself(db, rows, database_url, cli):
@@ -83,13 +85,17 @@ def test_a_worker_never_appends_twice_by_itself(db, rows, database_url, cli):
 
 def test_a_worker_waits_outlives_a_failed_job_and_stops_on_sigterm(db, rows, database_url):
     Job("bad", parameters={"n": 1}).add_task("t", sql="SELECT :n").create()
-    counting("ticking", schedule="* * * * * *").create()
+    counting("ticking", schedule="@yearly").create()
     db.execute("""SELECT sto.submit_job('bad', '{"n": "one"}')""")
     with subprocess.Popen(
         [STOPERATOR, "worker"], env=os.environ | {"STOPERATOR_URL": database_url}
     ) as worker:
         try:
-            wait_until(lambda: len(rows("SELECT FROM sto.job_runs WHERE state = 'succeeded'")) >= 2)
+            for count in (1, 2):
+                db.execute("UPDATE sto._jobs SET scheduled_until = now() - interval '2 years'")
+                wait_until(
+                    lambda n=count: len(rows("SELECT FROM sto.job_runs WHERE state = 'succeeded'")) == n
+                )
         finally:
             worker.send_signal(signal.SIGTERM)
     assert worker.returncode == 130
