@@ -12,6 +12,7 @@ FROM (VALUES
     ('line', 256 * 1024 * 1024, 'bytes', 'one line, to or from the script'),
     ('stderr', 1024 * 1024, 'bytes', 'stderr kept for an instance, half from each end'),
     ('file', 512 * 1024 * 1024, 'bytes', 'one installed or shipped file'),
+    ('shipped', 4::bigint * 1024 * 1024 * 1024, 'bytes', 'shipped files that are cached for one role'),
     ('project', 8::bigint * 1024 * 1024 * 1024, 'bytes', 'a job''s project folder'),
     ('amps', 1024, 'count', 'AMPs of a run'),
     ('retention', 30 * 86400, 'seconds', 'how long the run log keeps a run')

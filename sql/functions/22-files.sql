@@ -7,7 +7,7 @@ FROM sto._files
 JOIN pg_namespace ON nspname = schema
 WHERE has_schema_privilege(pg_namespace.oid, 'USAGE');
 
-CREATE OR REPLACE FUNCTION sto._check_file(file_name text, content bytea) RETURNS void
+CREATE OR REPLACE FUNCTION sto._check_name_and_size(file_name text, size bigint) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     size_limit numeric := (SELECT value FROM sto.limits WHERE name = 'file');
@@ -17,14 +17,18 @@ BEGIN
     THEN
         PERFORM sto._refuse('ST103', format('%L is not a plain file name', file_name),
             'Give a name such as mapper.py: no folder, no control character, and at most 255 bytes.');
-    ELSIF content IS NULL THEN
+    ELSIF size IS NULL THEN
         PERFORM sto._refuse('ST103', format('the content of %s is NULL', file_name), 'Give text or bytea.');
-    ELSIF length(content) > size_limit THEN
+    ELSIF size > size_limit THEN
         PERFORM sto._refuse('ST401',
-            format('%s has %s bytes, over the file limit of %s', file_name, length(content), pg_size_pretty(size_limit)),
+            format('%s has %s bytes, over the file limit of %s', file_name, size, pg_size_pretty(size_limit)),
             'Split the file, or ask an administrator to raise the limit: sto.set_limit(''file'', ...).');
     END IF;
 END $$;
+
+CREATE OR REPLACE FUNCTION sto._check_file(file_name text, content bytea) RETURNS void
+LANGUAGE sql STABLE
+RETURN sto._check_name_and_size(file_name, length(content));
 
 CREATE OR REPLACE FUNCTION sto._parts(whole bytea) RETURNS TABLE (start bigint, content bytea)
 LANGUAGE sql IMMUTABLE

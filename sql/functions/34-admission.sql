@@ -20,8 +20,9 @@ BEGIN
 END $$;
 
 -- The plan for the engine, as lines: first the plan, as hex of JSON; then "checksum start hex" for
--- each part of a file that `cache` lacks. One query gives both, so they are of one snapshot.
-CREATE OR REPLACE FUNCTION sto._admit(caller oid, request jsonb, shipped sto.shipped_file[], granted jsonb, cache text)
+-- each part of an installed file that is neither in the folder `cache` nor among the checksums `held`.
+-- One query gives both, so they are of one snapshot. `shipped` is as sto._describe_files gives it.
+CREATE OR REPLACE FUNCTION sto._admit(caller oid, request jsonb, shipped jsonb, granted jsonb, cache text, held text[])
 RETURNS SETOF text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -32,46 +33,29 @@ DECLARE
         'environment', sto._environment(request->>'environment'),
         'limits', sto._run_limits(caller, request, granted->'authorization'->'limits'));
 BEGIN
-    IF shipped IS NOT NULL THEN
-        PERFORM sto._check_file(file_name, content) FROM unnest(shipped);
-    END IF;
     RETURN QUERY
     WITH files AS MATERIALIZED (
-        SELECT NULL AS schema, file_name, encode(sha256(content), 'hex') AS checksum, NULL::bigint AS id, n
-        FROM unnest(shipped) WITH ORDINALITY AS listed(file_name, content, n)
-        UNION ALL
-        SELECT schema, file_name, checksum, id, NULL
+        SELECT schema, file_name, checksum, id
         FROM sto._files WHERE schema IN (SELECT entry->>'schema' FROM jsonb_array_elements(folders) AS entry)
     )
-    SELECT encode(convert_to((plan || jsonb_build_object('files',
-        coalesce(jsonb_agg(jsonb_build_object('schema', schema, 'name', file_name, 'checksum', checksum)), '[]')))::text, 'UTF8'), 'hex')
+    SELECT encode(convert_to((plan || jsonb_build_object('files', shipped
+        || coalesce(jsonb_agg(jsonb_build_object('schema', schema, 'name', file_name, 'checksum', checksum)), '[]')))::text, 'UTF8'), 'hex')
     FROM files
     UNION ALL
     SELECT concat_ws(' ', checksum, part.start, encode(part.content, 'hex'))
-    FROM (SELECT DISTINCT ON (checksum) * FROM files WHERE NOT sto._is_cached(cache, checksum)) AS missing,
-        LATERAL (
-            SELECT start, content FROM sto._file_parts WHERE file_id = missing.id
-            UNION ALL
-            SELECT * FROM sto._parts((shipped[missing.n]).content)) AS part;
-END $$;
-
-CREATE OR REPLACE FUNCTION sto._is_cached(cache text, checksum text) RETURNS boolean
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF cache IS NULL THEN
-        RETURN false;
-    END IF;
-    RETURN (pg_stat_file(cache || checksum, true)).size IS NOT NULL;
+    FROM (SELECT DISTINCT ON (checksum) * FROM files WHERE checksum <> ALL (held) AND NOT sto._is_cached(cache, checksum)) AS missing,
+        LATERAL (SELECT start, content FROM sto._file_parts WHERE file_id = missing.id OFFSET 0) AS part;
 END $$;
 
 -- For an engine on the caller's own machine, which never gets a stored authorization.
-CREATE OR REPLACE FUNCTION sto._admit_client(ticket text, request jsonb, shipped sto.shipped_file[]) RETURNS SETOF text
+CREATE OR REPLACE FUNCTION sto._admit_client(ticket text, request jsonb, shipped sto.shipped_file[], held text[] DEFAULT '{}')
+RETURNS SETOF text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF request->>'auth' IS NOT NULL THEN
         PERFORM sto._refuse('ST002', 'stored authorizations serve only scripts that run on the server',
             'Leave out auth, and grant network, folders or variables in the call.');
     END IF;
-    RETURN QUERY SELECT * FROM sto._admit(sto._caller(ticket), request, shipped,
-        jsonb_build_object('run_id', gen_random_uuid(), 'trusted', true), NULL);
+    RETURN QUERY SELECT * FROM sto._admit(sto._caller(ticket), request, sto._describe_files(shipped),
+        jsonb_build_object('run_id', gen_random_uuid(), 'trusted', true), NULL, held);
 END $$;

@@ -53,32 +53,41 @@ BEGIN
     CLOSE lines;
 END $$;
 
+CREATE OR REPLACE FUNCTION sto._require_engine() RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF (SELECT python IS NULL FROM sto._installation) THEN
+        PERFORM sto._refuse('ST504', 'this database has no engine, because stoperator was installed with --client-only',
+            'Run the script from Python with placement="client", or with stoperator run --placement client.');
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION sto._open_run(ticket text, run uuid, request jsonb, shipped sto.shipped_file[]) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     caller oid := sto._caller(ticket);
-    installation record;
+    described jsonb;
     lines refcursor;
 BEGIN
-    SELECT python, bubblewrap INTO installation FROM sto._installation;
-    IF installation.python IS NULL THEN
-        PERFORM sto._refuse('ST504', 'this database has no engine, because stoperator was installed with --client-only',
-            'Run the script from Python with placement="client", or with stoperator run --placement client.');
-    ELSIF run IS NULL THEN
+    PERFORM sto._require_engine();
+    IF run IS NULL THEN
         PERFORM sto._refuse('42501', 'a run needs an id', 'Call the functions in the manual.');
     END IF;
-    OPEN lines SCROLL FOR SELECT * FROM sto._admit(caller, request, shipped, jsonb_build_object(
-        'run_id', run, 'trusted', sto._may_run_programs(caller), 'bubblewrap', installation.bubblewrap,
+    described := sto._describe_files(shipped);
+    OPEN lines SCROLL FOR SELECT * FROM sto._admit(caller, request, described, jsonb_build_object(
+        'run_id', run, 'trusted', sto._may_run_programs(caller), 'bubblewrap', (SELECT bubblewrap FROM sto._installation),
+        'shipped_cache', sto._shipped_cache(caller), 'uploads', sto._uploads(caller),
         'authorization', CASE WHEN request->>'auth' IS NOT NULL THEN sto._granted_authorization(caller, request->>'auth') END,
         'log', sto._log_folder(), 'builds', sto._builds(request->>'environment'), 'client_port', inet_client_port(),
         'hidden', string_to_array(current_setting('unix_socket_directories'), ',')
             || ARRAY[current_setting('config_file'), current_setting('hba_file'), current_setting('log_directory')]),
-        'stoperator/files/');
+        'stoperator/files/', '{}');
     -- A refusal comes here, before there is a folder to leave behind.
     MOVE FIRST FROM lines;
     MOVE PRIOR FROM lines;
     EXECUTE format('COPY (SELECT sto._drain(%L)) TO PROGRAM %L', lines,
         format('mkdir -p %s && exec cat > %1$s/plan', sto._run_folder(ticket, run)));
+    PERFORM sto._write_contents(sto._run_folder(ticket, run), sto._shipped_cache(caller), shipped, described);
 END $$;
 
 -- Text that the database cannot hold, such as NUL, stays as \u escapes.

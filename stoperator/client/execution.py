@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
+from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import takewhile
@@ -64,7 +65,14 @@ def as_query(context: Context, call: Call) -> str:
         )
     given = {name: value for name, value in call.options.items() if value is not None}
     if call.files:
-        given["files"] = sql.SQL("sto._shipped({}::text[], {}::bytea[])").format(*call.file_parameters())
+        # Base64 has no backslash, so no setting changes how it is read.
+        contents = [
+            sql.SQL("decode({}, 'base64')").format(b64encode(content).decode())
+            for content in call.files.values()
+        ]
+        given["files"] = sql.SQL("sto._shipped(ARRAY[{}], ARRAY[{}])").format(
+            sql.SQL(", ").join(map(sql.Literal, call.files)), sql.SQL(", ").join(contents)
+        )
     stated = replace(call, options={"file_path": file_path, "dialect": dialect} | given)
     query = sql.SQL("SELECT * FROM sto.script({}) AS result({})")
     return query.format(stated.arguments(), sql.SQL(columns)).as_string()

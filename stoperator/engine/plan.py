@@ -45,6 +45,8 @@ class File:
     schema: str | None
     name: str
     checksum: str
+    # Where its content is on this host, if not in the run's cache.
+    path: Path | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -39,10 +39,6 @@ class Call:
         ]
         return sql.SQL(", ").join([sql.Literal(self.source), sql.Literal(self.command), *named])
 
-    def file_parameters(self) -> list[object]:
-        """The arguments of sto._shipped."""
-        return [list(self.files), list(self.files.values())]
-
 
 def granted(
     network: bool, read: Iterable[StrPath], write: Iterable[StrPath], secrets: Mapping[str, str]

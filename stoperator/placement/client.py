@@ -26,8 +26,10 @@ from stoperator.engine.site import Site, ThisHost
 from stoperator.engine.temporary import own_prefix
 from stoperator.errors import Cancelled, Error, translated_errors
 from stoperator.harmless import harmless
+from stoperator.placement import process_cache
 from stoperator.placement.call import Call, Outcome, Progress
 from stoperator.placement.loading import blame_bad_value, json_text, load
+from stoperator.placement.shipped import Shipped
 
 
 class ClientPlacement:
@@ -91,15 +93,18 @@ def _start(
 def admitted(
     cursor: psycopg.RawCursor[Any], planned: Record, call: Call, slots: Slots | None = None
 ) -> Iterator[tuple[Plan, Iterator[bytes]]]:
-    """The plan for an engine in this process, and the parts of its files."""
-    admission = "SELECT sto._admit_client(sto._ticket(), $3, sto._shipped($1::text[], $2::bytea[]))"
+    """The plan for an engine in this process, which then has all of its files."""
+    shipped = Shipped(call.files)
+    admission = "SELECT sto._admit_client(sto._ticket(), $1, sto._references($2::text[]), $3::text[])"
+    parameters = [json_text(planned["request"]), shipped.references, process_cache.installed()]
     # A Generator, which must be closed: it holds the connection's lock.
-    rows: Any = cursor.stream(admission, [*call.file_parameters(), json_text(planned["request"])])
+    rows: Any = cursor.stream(admission, parameters)
     with closing(rows):
         lines = (line.encode() for (line,) in rows)
-        plan = replace(
-            Plan.from_json(files.read_header(lines), slots), access=call.access, replay=call.replay
-        )
+        header = files.read_header(lines)
+        plan = replace(Plan.from_json(header, slots), access=call.access, replay=call.replay)
+        most_bytes = int(header["limits"]["shipped"])
+        plan = process_cache.take(plan, shipped.contents, files.read_parts(lines), most_bytes)
         yield replace(plan, folders=[*plan.folders, *((folder, folder) for folder in call.folders)]), lines
         # The connection is busy until the last line has been read, even if the run has failed already.
         for _ in lines:

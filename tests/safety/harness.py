@@ -131,7 +131,7 @@ class Checked:
         finally:
             wait_until(lambda: not mark.processes())
             wait_until(lambda: not spool_files(self._server))
-            assert list(self._client_folder.iterdir()) == []
+            assert [path for path in self._client_folder.iterdir() if "-files-" not in path.name] == []
             assert self._operator.rows("SELECT 7", "cat") == [(7,)]
 
     def error(self, kind, source, command, **options):

@@ -1,6 +1,7 @@
 """A Dask cluster as the site of one run."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -44,7 +45,11 @@ class Cluster:
         self._looked_at = self._saw_workers_at = time.monotonic()
 
     def open(self, plan: Plan, folder: Path, cache: Path, note: Note) -> None:
-        self._cache, self._note = cache, note
+        # Links of our own, because a worker may ask for a file after the cache has let it go.
+        self._cache, self._note = folder / "by-checksum", note
+        self._cache.mkdir(parents=True)
+        for checksum, path in {file.checksum: file.path for file in plan.files}.items():
+            os.link(path or cache / checksum, self._cache / checksum)
 
     def serve(self, duty: Duty) -> None:
         with self._lock:

@@ -7,6 +7,7 @@ import select
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from stoperator.engine.amp import Duty
@@ -76,7 +77,10 @@ class Dispatch:
 
     def _converse(self, link: Link, worker: str) -> Report | None:
         """Gives the worker's last report, or None if it is lost."""
-        link.send(Assignment(self._duty.plan, self._duty.number))
+        plan = self._duty.plan
+        # The worker has a cache of its own.
+        plan = replace(plan, files=[replace(file, path=None) for file in plan.files])
+        link.send(Assignment(plan, self._duty.number))
         host, has_files, is_called_off = "", False, False
         parts: Iterator[Part] | None = None
         while not self._has_moved and not self._has_parted():

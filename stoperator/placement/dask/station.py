@@ -78,9 +78,9 @@ class Station:
         with self._lock:
             if checksums & self._claimed:
                 return None
-            missing = {checksum for checksum in checksums if not (self.cache / checksum).exists()}
+            missing = {checksum for checksum in checksums if not files.is_fit(self.cache / checksum)}
             for checksum in checksums - missing:
-                (self.cache / checksum).touch()
+                files.seal(self.cache / checksum)
             if not self._claimed:
                 files.expire(self.cache)
             self._claimed |= missing

@@ -11,6 +11,7 @@ from stoperator.db.connection import Connection
 from stoperator.engine.plan import Access
 from stoperator.errors import ConflictingOptions, Error, PartitionsSkipped, translated_errors
 from stoperator.placement.call import Call, Outcome, Progress
+from stoperator.placement.server.sending import FILES, with_files
 
 # A short call never opens the second connection.
 _PROGRESS_SECONDS = 0.3
@@ -33,16 +34,15 @@ class ServerPlacement:
                 hint="On the server, name an authorization with auth. Or use client placement.",
             )
         statement = sql.SQL(
-            "SELECT loaded, current_setting('sto.last_run')"
-            " FROM sto.script_into({}, {}, files => sto._shipped($1::text[], $2::bytea[])) AS loaded"
-        ).format(target, call.arguments())
+            "SELECT loaded, current_setting('sto.last_run') FROM sto.script_into({}, {}, files => {}) AS loaded"
+        ).format(target, call.arguments(), FILES)
         with (
             translated_errors(),
             self._reporting(connection, on_progress),
             _warnings_of_skips(connection) as warnings,
             psycopg.RawCursor(connection) as cursor,
         ):
-            [(rows, run_id)] = cursor.execute(statement, call.file_parameters(), prepare=False)
+            rows, run_id = with_files(cursor, statement, call.files)
         return Outcome(run_id, rows, warnings[-1] if warnings else None)
 
     @contextmanager

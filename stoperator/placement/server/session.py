@@ -17,7 +17,7 @@ from stoperator.engine.pump import NAP_SECONDS, PIPE_BYTES, widen
 from stoperator.engine.run import Run
 from stoperator.engine.site import ThisHost
 from stoperator.errors import Cancelled, Error, with_sqlstate
-from stoperator.placement.server import state
+from stoperator.placement.server import state, uploads
 from stoperator.placement.server.backend import Backend
 
 _TICK_SECONDS = 0.05
@@ -48,7 +48,7 @@ class Session:
                 self.builds, self.locks = Path(header["builds"]["folder"]), header["builds"]["locks"]
                 # It may hold secrets.
                 (folder / "plan").unlink()
-                plan = Plan.from_json(header)
+                plan = uploads.take(Plan.from_json(header), header, folder)
                 journal = state.RunLog(self.log / str(header["role_id"]), plan.run_id, folder)
                 hidden = _hidden_paths(header["hidden"])
                 site = ThisHost(lambda plan: host_launcher(plan, header["bubblewrap"], hidden, self.builds))

@@ -15,12 +15,15 @@ from stoperator.engine import files
 from stoperator.engine.environments import store
 from stoperator.engine.records import Record, ending
 from stoperator.errors import EngineUnavailable
+from stoperator.placement.server import uploads
 from stoperator.placement.server.relay import STATE
 
 RUNS = Path(STATE, "runs")
 WARM = Path(STATE, "warm")
 BUILDS = Path(STATE, "environments")
 FILE_CACHE = Path("stoperator/files")
+# A cache for each role.
+SHIPPED = Path("stoperator/shipped")
 ENGINE_LOG = Path("stoperator/engine.log")
 
 ENGINE_STOPPED = EngineUnavailable("the engine was stopped in mid-run", hint="Run the call again.")
@@ -67,7 +70,8 @@ def expire_runs(database_log: Path, retention: float) -> None:
 def expire_cached_files() -> None:
     # A run that is being opened may count on any of them.
     if not any(RUNS.glob("*/plan")):
-        files.expire(FILE_CACHE)
+        for cache in (FILE_CACHE, *SHIPPED.glob("*")):
+            files.expire(cache)
 
 
 def expire_builds(database_builds: Path, locks: list[str], seconds_ago: float) -> None:
@@ -98,6 +102,7 @@ def claim(run_folder: Path, wait: bool = True) -> int:
 
 def sweep_abandoned_runs() -> None:
     """Remove the runs whose engine has died, and those whose backend died before an engine had them."""
+    uploads.sweep()
     for builds in BUILDS.glob("*"):
         store.sweep(builds)
     for folder in RUNS.glob("*"):
