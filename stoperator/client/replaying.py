@@ -46,6 +46,11 @@ def find_instance(connection: Connection, run: Record, key: str | None) -> Recor
 
 
 def call_of(run: Record, instance: Record, files: Mapping[str, bytes], keep: Path | None) -> Call:
+    if run["options"]["protocol"] == "tables":
+        raise InvalidOption(
+            "this run was of a job's script task, which has no instance to replay",
+            hint="Try it again with `stoperator job preview`, or `stoperator job run --resume`.",
+        )
     if run["options"]["protocol"] != "lines":
         raise InvalidOption(
             "this run was of a Python function, which the database does not keep",
@@ -77,7 +82,7 @@ def restore_settings(connection: Connection, run: Record) -> None:
 
 
 def changes(connection: Connection, run: Record, files: Mapping[str, bytes]) -> list[str]:
-    """How the files differ from those that the run had."""
+    """How the files and the environment differ from those that the run had."""
     then = {(file["schema"], file["name"]): file["checksum"] for file in run["files"]}
     now: dict[Any, str] = {(None, name): sha256(content).hexdigest() for name, content in files.items()}
     query = """
@@ -85,8 +90,11 @@ def changes(connection: Connection, run: Record, files: Mapping[str, bytes]) -> 
         WHERE schema IN (SELECT schema FROM sto._path_schemas(%s, sto._current_role()))"""
     for schema, name, checksum in connection.execute(query, [run["options"]["file_path"]]):
         now[schema, name] = checksum
-    return [
+    found = [
         f"{name} has {'changed' if (schema, name) in now else 'been removed'} since the run"
         for (schema, name), checksum in then.items()
         if now.get((schema, name)) != checksum
     ]
+    query = "SELECT name FROM sto.environments WHERE name = %s AND lock <> %s"
+    replaced = connection.execute(query, [run["environment"], run["environment_lock"]])
+    return found + [f"the environment {name} has changed since the run" for (name,) in replaced]

@@ -13,6 +13,13 @@ from stoperator.engine import machine
 from stoperator.errors import EngineUnavailable, Error, LimitExceeded
 
 VERSION = 1
+# Whatever else a request holds is an option of the call, which the run log keeps for a replay.
+_NOT_OPTIONS = {
+    # The record has these under names of their own.
+    "command", "source", "tags", "amps", "settings", "options", "wire",
+    # And these are worked out from the call.
+    "keys", "distribution", "input", "output", "memory", "by_copy",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -251,10 +258,7 @@ def _limits(plan: dict[str, Any], amps: int, slots: Slots | None) -> Limits:
 
 def _description(plan: dict[str, Any], amps: int) -> dict[str, Any]:
     request = plan["request"]
-    options = {
-        name: request[name]
-        for name in ("file_path", "auth", "timeout", "on_error", "protocol", "environment")
-    }
+    options = {name: value for name, value in request.items() if name not in _NOT_OPTIONS}
     return {
         "role": plan["role"],
         "backend_pid": plan["backend_pid"],

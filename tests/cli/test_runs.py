@@ -2,7 +2,10 @@ import json
 import re
 
 import pytest
+from psycopg import sql
 from support import run
+
+from stoperator.placement.call import Call
 
 SCRIPT = """
 import sys
@@ -94,3 +97,28 @@ def test_replay_needs_the_files_that_were_shipped(cli, db, tmp_path):
     assert "Give each with --file" in cli("replay", run_id).stderr
     script.write_text("echo 5")
     assert cli("replay", run_id, "--file", script, "--format", "csv").stdout == "n\n5\n"
+
+
+def test_every_option_is_logged_and_replayed(cli, db, sales):
+    given = {
+        "returns": "n int", "delimiter": ",", "quotechar": '"', "charset": "latin", "timeout": 50,
+        "memory_limit": "600MB", "file_path": "public", "dialect": "teradata",
+    }  # fmt: skip
+    # A script that is forked has the fork server's frames beneath its own.
+    script = "import traceback; print(int(len(traceback.extract_stack()) > 1))"
+    db.execute("SELECT sto.install_file('forked', 'forked.py', %s)", [script])
+    latest = "SELECT run_id::text, options FROM sto.runs ORDER BY started_at DESC LIMIT 1"
+    logged = set()
+    for own, key, is_forked in [
+        ({"partition_by": "store", "order_by": "n", "start": "reuse"}, "tiny", 1),
+        ({"hash_by": "store", "local_order_by": "n", "start": "cold"}, "0", 0),
+    ]:
+        call = Call("sales", "python3 forked.py", given | own | {"amps": 1})
+        db.execute(sql.SQL("SELECT FROM sto.script({}) AS t(n int)").format(call.arguments()))
+        [(run_id, options)] = db.execute(latest)
+        assert options.items() >= (given | own).items()
+        assert cli("replay", run_id, "--key", key, "--format", "csv").stdout == f"n\n{is_forked}\n"
+        logged |= options.keys()
+    [(parameters,)] = db.execute("SELECT proargnames FROM pg_proc WHERE oid = 'sto.script'::regproc")
+    columns = {column.name for column in db.execute("TABLE sto.runs").description}
+    assert logged == set(parameters) - (columns - {"environment"})
