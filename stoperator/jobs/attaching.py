@@ -40,14 +40,16 @@ def attached(task: Task, folder: Path) -> Task:
         for path in keys.pop(key, ()):
             with at(key):
                 files.add(path, is_binary=key == "binary_files")
-    if task.kind == "script":
-        _attach_script(keys, files, folder)
+    beside = _attach_script(keys, files, folder) if task.kind == "script" else None
     with at(task.kind):
         files.add_those_in(keys.get("operator") or keys.get("command", ""))
+    if beside:
+        _attach_requirements(keys, files, folder, beside)
     return Task(task.kind, keys, files.contents)
 
 
-def _attach_script(keys: dict[str, Any], files: _Files, folder: Path) -> None:
+def _attach_script(keys: dict[str, Any], files: _Files, folder: Path) -> Path:
+    """Gives the folder that the script is in."""
     script, beside = keys.get("script"), folder
     is_file = script and (os.path.isfile(_absolute(folder, script)) or re.fullmatch(r"\S+", script))
     if script and "command" not in keys and not (is_file and script.lower().endswith(_SCRIPT_ENDINGS)):
@@ -62,8 +64,16 @@ def _attach_script(keys: dict[str, Any], files: _Files, folder: Path) -> None:
         with at("script"):
             keys["script"] = files.add(script)
         beside = Path(_absolute(folder, script)).parent
+    return beside
+
+
+def _attach_requirements(keys: dict[str, Any], files: _Files, folder: Path, beside: Path) -> None:
     listed = keys.pop("requirements", None)
-    is_python = ".py" in keys.get("script", "").lower() or "python" in keys.get("command", "")
+    started = keys.get("command", "").encode() + files.contents.get(keys.get("script", ""), b"")
+    is_python = b"python" in started or any(
+        name.lower().endswith(".py") or re.match(rb"#!.*python", content)
+        for name, content in files.contents.items()
+    )
     if listed or ("environment" not in keys and is_python and (beside / "requirements.txt").is_file()):
         # Only now, since it loads pandas.
         from stoperator.client.environments import read_requirements

@@ -39,6 +39,9 @@ class Channel:
         self._line_limit = line_limit
         self._is_over = is_over
         self.bell = Bell()
+        self.was_used = False
+        # Called before a request to read a table is answered.
+        self.on_read: Callable[[], None] = lambda: None
 
     def send(self, header: dict[str, Any], payload: bytes = b"") -> None:
         rest = memoryview(frame(header, payload))
@@ -51,6 +54,7 @@ class Channel:
     def receive(self) -> tuple[dict[str, Any], Iterator[bytes]]:
         """The next frame's header, and its payload in parts, which must be taken before the next frame."""
         header_size, payload_size = LENGTHS.unpack(b"".join(self._parts(LENGTHS.size)))
+        self.was_used = True
         if header_size > _LARGEST_HEADER:
             raise misuse("something that is no frame")
         if payload_size > self._line_limit + LARGEST_PAYLOAD:
@@ -63,6 +67,8 @@ class Channel:
             header = json.loads(b"".join(self._parts(header_size)))
         if not isinstance(header, dict):
             raise misuse("something that is no frame")
+        if header.get("call") == "read":
+            self.on_read()
         return header, self._parts(payload_size)
 
     def _parts(self, size: int) -> Iterator[bytes]:

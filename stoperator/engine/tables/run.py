@@ -20,6 +20,7 @@ from stoperator.engine.site import ThisHost
 from stoperator.engine.spool import Spool
 from stoperator.engine.stderr import Transcript, redact
 from stoperator.engine.tables.channel import Channel
+from stoperator.engine.tables.stdin_guard import StdinGuard
 from stoperator.errors import Error, LimitExceeded
 
 _MEASURE_EVERY = 0.2
@@ -50,14 +51,19 @@ class TableRun(Run):
         self._has_ended = False
         self.rows_in = self.rows_out = 0
         self.stdout = self.stderr = ""
-        # If set, it takes stdout in place of the log.
+        # If set, it takes stdout, which is then logged only if the script uses the channel.
         self.printed: Callable[[bytes], object] | None = None
+        self._stdin: StdinGuard | None = None
         # The last request that was refused. A script that then fails has most likely failed of that.
         self.refusal: Error | None = None
 
     def new_spool(self, path: Path | None = None) -> Spool:
         spool = Spool(path.parent, self._budget, path.name) if path else Spool(self._folder, self._budget)
         return self._held.enter_context(closing(spool))
+
+    def guard_stdin(self) -> None:
+        self._stdin = self._held.enter_context(closing(StdinGuard(self.visible)))
+        self.channel.on_read = self._stdin.lift
 
     def wait(self) -> None:
         self._supervisor.join()
@@ -99,10 +105,15 @@ class TableRun(Run):
             pump = Pump(process, plan, amp.bell, lambda: None, stderr)
             try:
                 while pump.exit_status is None and not amp.stopping.is_set():
-                    (self.printed or stdout.add)(pump.step())
+                    stdout.add(output := pump.step())
+                    if self.printed:
+                        self.printed(output)
+                    if self._stdin:
+                        self._stdin.check()
                     disk.check(is_last=pump.exit_status is not None)
             finally:
-                instance.stdout, instance.stderr = stdout.take(), stderr.take()
+                is_logged = not self.printed or self.channel.was_used
+                instance.stdout, instance.stderr = stdout.take() if is_logged else "", stderr.take()
                 instance.peak_memory, instance.exit_status = pump.peak_memory, pump.exit_status
         if not pump.exit_status:
             return None

@@ -1,5 +1,6 @@
 """Runs a Python script as `python3 SCRIPT ARGUMENTS` would, with data_snake's INPUT_DATA and OUTPUT_DATA."""
 
+import io
 import os
 import sys
 import traceback
@@ -14,12 +15,12 @@ def main() -> None:
     sys.modules["__main__"], sys.path[0], sys.excepthook = script, os.getcwd(), _report
     # The log of a script that is killed must be whole.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    source = Path(path).read_bytes()
-    code = compile(source, path, "exec", dont_inherit=True)
-    if b"INPUT_DATA" in source and os.environ["STO_INPUT_COUNT"] == "1":
+    code = compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
+    if os.environ["STO_INPUT_COUNT"] == "1" and _names_input_data():
         from .domomagic import read_dataframe
 
         vars(script)["INPUT_DATA"] = read_dataframe()
+        sys.stdin = io.TextIOWrapper(io.BufferedReader(_NoStdin()))
     try:
         exec(code, vars(script))
     except SystemExit as ending:
@@ -29,6 +30,26 @@ def main() -> None:
         from .domomagic import write_dataframe
 
         write_dataframe(output)
+
+
+def _names_input_data() -> bool:
+    """Other scripts are spared the reading. One that makes up the name gets a NameError."""
+    return any(b"INPUT_DATA" in path.read_bytes() for path in {Path(sys.argv[0]), *Path().glob("*.py")})
+
+
+class _NoStdin(io.RawIOBase):
+    """For a script that may have named INPUT_DATA by chance, and expects its rows here."""
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 0
+
+    def readinto(self, buffer: object) -> int:
+        raise OSError(
+            "the script read its stdin, but its input is in INPUT_DATA. For stdin, start it with a command"
+        )
 
 
 def _report(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:

@@ -10,8 +10,10 @@ from pathlib import Path, PurePath
 from stoperator.client.local_files import runnable
 from stoperator.engine.launch import shell
 from stoperator.engine.plan import Plan
+from stoperator.engine.tables import stdin_guard
 from stoperator.errors import InvalidFile, InvalidOption
 from stoperator.guest.tasks.lending import LENT
+from stoperator.jobs.scripts.shell_arguments import with_arguments
 from stoperator.jobs.scripts.task import ScriptTask
 from stoperator.resources import PACKAGE
 
@@ -25,8 +27,10 @@ _PROLOGUE = (
     ' R_PROFILE_USER="$sto/guest/stoperator_guest/tasks/R/profile.R";'
 )
 _ADAPTER = re.compile(
-    rb"(from|import) +(domomagic|datastar)\b|(library|require)\(\W*domomagic|domomagic::|\bOUTPUT_DATA\b"
+    rb"^(?![ \t]*#).*((from|import) +(domomagic|datastar)\b|(library|require)\(\W*domomagic|domomagic::)",
+    re.MULTILINE,
 )
+_SETS_OUTPUT_DATA = re.compile(rb"\bOUTPUT_DATA *=")
 _ALIAS = "import sys\nfrom stoperator_guest.tasks import {0}\nsys.modules[__name__] = {0}\n"
 _MODULES = {
     "domomagic": _ALIAS.format("domomagic"),
@@ -43,10 +47,7 @@ def shown_command(task: ScriptTask) -> str:
     if any("\0" in text for text in (*task.args, *task.parameters.values(), task.command or "")):
         raise InvalidOption("a command, an argument or a parameter cannot hold a NUL character")
     if task.command is not None:
-        command = task.command.replace("\r\n", "\n").rstrip()
-        if re.search(r"\$\{?@", command):
-            return f"set -- {shlex.join(task.args)}; {command}"
-        return f"{command} {shlex.join(task.args)}".rstrip()
+        return with_arguments(task.command.replace("\r\n", "\n").rstrip(), task.args)
     if _ending(task) not in _PROGRAMS:
         raise InvalidOption(
             f"there is no usual way to run {task.script}" if task.script else "the task has no script",
@@ -62,16 +63,29 @@ def full_command(task: ScriptTask) -> str:
         command = command.replace("python3", 'python3 "$sto/guest/stoperator_main.py"', 1)
     if is_delimited(task) and task.inputs:
         setup = f'exec <"$sto/{_INPUTS}/"{shlex.quote(next(iter(task.inputs)))}; export STO_INPUTS="$sto/{_INPUTS}";'
+    elif task.inputs:
+        setup = f'exec <"$sto/{stdin_guard.NAME}";'
     return f"{_PROLOGUE} {setup} {command}"
 
 
 def is_delimited(task: ScriptTask) -> bool:
-    """Whether the rows are on stdin and stdout: in other languages, unless they start a script that has an adapter."""
+    """Whether to have the rows on stdin and stdout.
+
+    The text only says what to prepare, and the run shows whether that was right. A script that uses an adapter
+    has its tables through that in any case, and one that reads a stdin without rows fails.
+    """
     if task.command is None and _ending(task) in (".py", ".r"):
         return False
-    started = (task.command or "").encode() + task.files.get(task.script or "", b"")
-    named = [content for name, content in task.files.items() if name.encode() in started]
-    return not any(_ADAPTER.search(text) for text in (started, *named))
+    started = (task.command or "").encode() + b"\n" + task.files.get(task.script or "", b"")
+    if task.delimiter or task.quotechar or b"STO_INPUTS" in started:
+        return True
+    named = {name: content for name, content in task.files.items() if name.encode() in started}
+    # A data_snake script that is started by a command leaves its output nowhere. With inputs it fails by itself.
+    if not task.inputs and any(
+        _SETS_OUTPUT_DATA.search(named[name]) for name in named if name.endswith(".py")
+    ):
+        return False
+    return not any(_ADAPTER.search(text) for text in (started, *named.values()))
 
 
 def input_file(visible: Path, name: str) -> Path:

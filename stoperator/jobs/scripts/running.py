@@ -148,6 +148,8 @@ def _serve(
             run.printed = printed.append
         # The channel has another format.
         inputs = sources.plan_inputs(connection, task, is_delimited=False)
+    elif inputs:
+        run.guard_stdin()
     desk = Desk(connection, run, task, inputs, declared)
     run.end_input()
     desk.serve()
@@ -155,11 +157,12 @@ def _serve(
     if run.failure:
         raise run.failure
     if task.into and task.into not in desk.written:
-        if printed is None:
+        if printed is None or run.channel.was_used:
             raise InvalidTarget(
                 f"the script ended without writing its output, {task.into.name}",
                 hint="Call write_dataframe or write.dataframe, or set OUTPUT_DATA in a script that has no command. "
-                "A script that prints its rows needs a command, such as 'python3 score.py'.",
+                "A script that prints its rows needs a command, such as 'python3 score.py', "
+                'and delimiter = "\\t" if it also names one of those. It cannot use domomagic or datastar.',
             )
         return [*desk.written.values(), delimited.printed_table(connection, run, task, declared, printed)]
     return list(desk.written.values())
