@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from hashlib import sha256
+from itertools import islice
 from pathlib import Path
 from select import select
 
@@ -25,6 +26,7 @@ from stoperator.placement import process_cache
 from stoperator.placement.call import Call
 from stoperator.placement.choose import placement_named
 from stoperator.placement.client import ClientPlacement
+from stoperator.placement.shipped import Shipped
 
 MB = 1 << 20
 SERVER_WAYS = pytest.mark.parametrize("way", ["superuser", "ordinary"], indirect=True)
@@ -258,3 +260,21 @@ def test_half_an_upload_does_no_harm_and_sessions_may_send_one_file_at_once(oper
     with ExitStack() as stack, ThreadPoolExecutor(3) as pool:
         others = [stack.enter_context(connect(operator.connection.info.dsn)) for _ in range(2)]
         assert list(pool.map(run, [operator.connection, *others])) == [checksum(content)] * 3
+
+
+@SERVER_WAYS
+@pytest.mark.parametrize("error", [KeyboardInterrupt, errors.LimitExceeded])
+def test_the_connection_works_after_an_upload_that_stops_midway(
+    operator, shared_database, monkeypatch, error
+):
+    content, parts = os.urandom(5 * MB), Shipped.parts
+
+    def interrupted(self, checksums):
+        yield from islice(parts(self, checksums), 2)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, limits(shared_database.db, shipped="4MB"), pytest.raises(error):
+        if error is KeyboardInterrupt:
+            patch.setattr(Shipped, "parts", interrupted)
+        seen(operator, content)
+    assert seen(operator, content) == checksum(content)
