@@ -30,6 +30,7 @@ _FLOATS = ("float4", "float8")
 _NUMBERS = (*_INTEGER_BITS, *_FLOATS, "numeric")
 _DATES = ("date", "timestamp", "timestamptz")
 _YEAR_IS_NOT_FIRST = "'^[[:space:]]*[0-9]{1,2}[-/. ][0-9]'"
+_HAS_DATE = "'[0-9][-/][0-9]+[-/][0-9]'"
 _HAS_ZONE = "':[0-9]{2}[.0-9]* *([-+][0-9]|z|[a-z]{3})'"
 
 # Plain SQL cannot raise an error, so a refusal is a text that fails to be read as a boolean.
@@ -69,7 +70,8 @@ def converted(
             f"CASE WHEN CASE WHEN {conversion.changes} THEN {refusal} ELSE true END THEN {conversion.value} END"
         )
     try:
-        with settings(connection, EXACT_TEXT if differing else {}):
+        # Compiling the checks of a wide table takes longer than running them.
+        with settings(connection, {**EXACT_TEXT, "jit": "off"} if differing else {}):
             # OFFSET has each value computed once, however often it is named.
             yield f"SELECT {', '.join(values.values())} FROM (SELECT * FROM ({query}) AS q OFFSET 0) AS given"
     except (psycopg.DataError, psycopg.errors.CannotCoerce) as error:
@@ -163,8 +165,11 @@ def _from_text(text: str, wanted: _Type) -> _Conversion:
             f"WHEN {has_zone} THEN {zoned.changes} ELSE {local.changes} END",
         )
     read = f"CAST({text} AS {wanted.bare})"
+    if wanted.name == "time":
+        cast = f"CAST({text} AS {wanted.spelled})"
+        return _Conversion(cast, f"{text} ~* {_HAS_ZONE} OR {text} ~ {_HAS_DATE} OR {cast} <> {read}")
     if wanted.spelled == wanted.bare:
-        return _Conversion(read, f"{text} ~* {_HAS_ZONE}" if wanted.name == "time" else "false")
+        return _Conversion(read)
     element = wanted.element and wanted.element._replace(spelled=wanted.element.bare)
     return _conversion(read, wanted._replace(spelled=wanted.bare, element=element), wanted)
 
@@ -173,7 +178,7 @@ def _number(value: str, given: _Type, wanted: _Type) -> _Conversion:
     cast = f"CAST({value} AS {wanted.spelled})"
     if bits := _INTEGER_BITS.get(wanted.name):
         fits = f"{value} >= {-(2**bits)} AND {value} < {2**bits}"
-        return _Conversion(cast, f"CASE WHEN NOT ({fits}) THEN true ELSE {cast} <> {value} END")
+        return _Conversion(cast, f"NOT ({fits} AND {value} = trunc({value}))")
     if wanted.name == "numeric":
         return _to_numeric(value, given, wanted)
     if given.name == "float4":

@@ -21,8 +21,10 @@ from stoperator.errors import ConflictingArguments, InvalidTarget
 
 # With its partitions, whose rows are its own. Those of a table that inherits from it are not.
 _TARGET = """
-    WITH family (id) AS (
-        SELECT to_regclass(%(target)s)::oid UNION SELECT relid FROM pg_partition_tree(to_regclass(%(target)s))),
+    WITH RECURSIVE family (id) AS (
+        SELECT to_regclass(%(target)s)::oid
+        UNION SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = id
+            JOIN pg_catalog.pg_class ON oid = inhrelid WHERE relispartition),
     referring AS (SELECT * FROM pg_catalog.pg_constraint WHERE confrelid IN (TABLE family))
     SELECT relkind IN ('r', 'p'), relkind = 'p', row_security_active(oid),
         relhasrules OR EXISTS (
@@ -173,8 +175,7 @@ def _emptied(
     """In the block, the table has no rows, and columns of these names."""
     is_settled = found.keeps_types and has_columns(connection, target, columns)
     if is_settled or not (changes := changes_for(connection, target, columns)):
-        # TRUNCATE would lock readers out, and show one with an older snapshot an empty table.
-        connection.execute(f"DELETE FROM {own_rows}")
+        _delete(connection, own_rows)
         if found.intervenes and connection.execute(f"SELECT FROM {own_rows} LIMIT 1").rowcount:
             raise InvalidTarget(f"a trigger or a rule keeps the old rows of {target}", hint=_MERGE)
         yield
@@ -186,6 +187,18 @@ def _emptied(
     else:
         with reshaped(connection, target, changes):
             yield
+
+
+def _delete(connection: Connection, own_rows: str) -> None:
+    """TRUNCATE would lock readers out, and show one with an older snapshot an empty table."""
+    try:
+        with connection.transaction():
+            connection.execute(f"DELETE FROM {own_rows}")
+    except psycopg.errors.ObjectNotInPrerequisiteState as error:
+        # Logical replication cannot carry a DELETE from a table without a key.
+        if error.diag.source_function != "CheckCmdReplicaIdentity":
+            raise
+        connection.execute(f"TRUNCATE {own_rows}")
 
 
 def _as_spelled(

@@ -12,18 +12,26 @@ from typing import NamedTuple
 import psycopg
 
 from stoperator.db.connection import Connection
-from stoperator.db.definitions import Definition, define, view_definition
+from stoperator.db.definitions import Definition, define, remake_table, view_definition
 from stoperator.db.names import quoted
 from stoperator.db.rows import TableColumn
 from stoperator.errors import InvalidTarget, PermissionDenied
 
+_MOST_COLUMNS = 1600
+
+# With the columns that it has ever had, and whether it is tied to something that a new table would not be.
+_TABLE = """
+    SELECT oid, relnatts, relkind = 'p' OR EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhrelid = pg_class.oid)
+        OR EXISTS (SELECT FROM pg_catalog.pg_publication_rel WHERE prrelid = pg_class.oid)
+    FROM pg_catalog.pg_class WHERE oid = %s::regclass"""
+
 _COLUMNS = """
     SELECT attnum, attname::text, format_type(atttypid, atttypmod), attgenerated <> '', atthasdef OR attidentity <> '',
         attnotnull OR attacl IS NOT NULL OR attinhcount > 0 OR col_description(attrelid, attnum) IS NOT NULL
-            OR attcollation <> typcollation OR EXISTS (
+            OR attcollation <> typcollation OR EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = attrelid)
+            OR EXISTS (
                 SELECT FROM pg_catalog.pg_depend
-                WHERE (refclassid, refobjid, refobjsubid) = ('pg_catalog.pg_class'::regclass, attrelid, attnum)
-                    OR (classid, objid, objsubid, deptype) = ('pg_catalog.pg_class'::regclass, attrelid, attnum, 'i'))
+                WHERE (refclassid, refobjid, refobjsubid) = ('pg_catalog.pg_class'::regclass, attrelid, attnum))
     FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_type ON pg_type.oid = atttypid
     WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 
@@ -110,9 +118,7 @@ def reshaped(connection: Connection, table: str, changes: Changes) -> Iterator[N
     """Empties the table and changes it. The views that had to go are made again once the block has filled it."""
     try:
         connection.execute(f"TRUNCATE {table}")
-        touched = [*changes.dropped, *(column for column, _ in changes.altered)]
-        views = _drop_views(connection, table, [column.number for column in touched])
-        connection.execute("; ".join(f"ALTER TABLE {table} {action}" for action in _actions(changes)))
+        views = _alter(connection, table, changes)
     except psycopg.errors.InsufficientPrivilege as error:
         raise PermissionDenied(
             f"the columns of {table} have changed, and cannot be altered: {error.diag.message_primary}",
@@ -122,6 +128,7 @@ def reshaped(connection: Connection, table: str, changes: Changes) -> Iterator[N
         psycopg.errors.DependentObjectsStillExist,
         psycopg.NotSupportedError,
         psycopg.ProgrammingError,
+        psycopg.DataError,
     ) as error:
         raise _in_the_way(table, "something that depends on it", error) from None
     yield
@@ -130,6 +137,27 @@ def reshaped(connection: Connection, table: str, changes: Changes) -> Iterator[N
             define(connection, view.statements)
         except (psycopg.ProgrammingError, psycopg.DataError) as error:
             raise _in_the_way(table, f"the view {view.name}", error) from None
+
+
+def _alter(connection: Connection, table: str, changes: Changes) -> list[Definition]:
+    [(table_id, used, is_tied)] = connection.execute(_TABLE, [table])
+    # Only a new table is rid of the dropped columns.
+    is_used_up = used + len(changes.added) > _MOST_COLUMNS
+    if is_used_up and is_tied:
+        raise InvalidTarget(
+            f"{table} would have had over {_MOST_COLUMNS:,} columns, with those that were dropped",
+            hint="It is part of a publication or of a family of tables, so drop it and make it again yourself.",
+        )
+    touched = [column.number for column in (*changes.dropped, *(old for old, _ in changes.altered))]
+    views = _drop_views(connection, table, list(range(used + 1)) if is_used_up else touched)
+    for action in _actions(changes):
+        connection.execute(f"ALTER TABLE {table} {action}")
+    if is_used_up:
+        remake_table(connection, table_id)
+    if changes.added:
+        added = ", ".join(f"ADD {quoted(name)} {kind}" for name, kind in changes.added)
+        connection.execute(f"ALTER TABLE {table} {added}")
+    return views
 
 
 def _drop_views(connection: Connection, table: str, columns: list[int]) -> list[Definition]:
@@ -157,7 +185,6 @@ def _actions(changes: Changes) -> list[str]:
         *(f"RENAME {old} TO {spare}_{n}" for n, (old, _) in enumerate(renamed)),
         *(f"RENAME {spare}_{n} TO {new}" for n, (_, new) in enumerate(renamed)),
         ", ".join(f"ALTER {quoted(name)} TYPE {kind} USING NULL" for name, kind in retyped),
-        ", ".join(f"ADD {quoted(name)} {kind}" for name, kind in changes.added),
     ]
     return list(filter(None, actions))
 

@@ -69,6 +69,7 @@ TASKS: dict[str, dict[str, Check]] = {
         **_OUTPUT,
         **READING,
         "types": table_of(text),
+        "allow_empty": flag,
         "auth": values.authorization,
     },
     "operator": {"operator": text, "source": text, **_EVERY_TASK, **_OUTPUT, **_PROGRAM, **OPERATING},

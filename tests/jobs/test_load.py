@@ -1,11 +1,13 @@
 """Load tasks: files, folders, workbooks and URLs."""
 
 import threading
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from stoperator import Job, JobFailed
@@ -75,7 +77,7 @@ def test_neither_an_empty_column_nor_letter_case_changes_the_table(load, write, 
     load(write("in.csv", "id,n\n1,2.5\n"), into="t")
     db.execute("CREATE VIEW v AS SELECT sum(id) + coalesce(sum(n), 0) FROM t")
     for lines, total in {"7,\n": 7, "": None}.items():
-        load(write("in.csv", f"ID,N\n{lines}"), into="t")
+        load(write("in.csv", f"ID,N\n{lines}"), into="t", allow_empty=True)
         assert rows("TABLE v") == [(total,)]
 
 
@@ -119,3 +121,43 @@ def test_a_url(load, site, rows):
             load(f"{site}{path}?token=hush", into="t")
         assert "hush" not in str(raised.value)
     assert rows("TABLE t") == [("007", 1)]
+
+
+def test_a_file_without_rows_empties_a_table_only_if_the_task_allows_it(load, write, rows):
+    write("full.csv", "id,n\n1,2\n"), write("empty.csv", "id,n\n")
+    load("empty.csv", into="t"), load("empty.csv", into="t"), load("full.csv", into="t")
+    load("empty.csv", into="t", mode="append")
+    with pytest.raises(JobFailed, match=r"no rows in .*empty.csv.*would be emptied"):
+        load("empty.csv", into="t")
+    assert rows("TABLE t") == [(1, 2)]
+    load("empty.csv", into="t", allow_empty=True)
+    assert rows("TABLE t") == []
+
+
+def test_parquet_files_that_differ_on_a_type_give_one_that_holds_them_all(load, db, rows, tmp_path):
+    noon = datetime(2024, 3, 1, 12)
+    columns = {
+        "day": (date(2024, 2, 3), "03/02/24"),
+        "moment": (noon, noon.replace(tzinfo=UTC)),
+        "flag": (True, 2),
+        "start": (date(2024, 2, 3), noon),
+        "amount": (Decimal("1.25"), 0.1 + 0.2),
+    }
+    (tmp_path / "in").mkdir()
+    for n in range(2):
+        table = pa.table({name: [values[n]] for name, values in columns.items()})
+        pyarrow.parquet.write_table(table, tmp_path / "in" / f"{n}.parquet")
+    db.execute(f"""ALTER DATABASE "{db.info.dbname}" SET TimeZone = 'UTC'""")
+    assert "type of day, flag, moment, so" in load("in", into="t").error_log
+    assert rows("TABLE t") == [
+        ("2024-02-03", "2024-03-01 12:00:00", "true", datetime(2024, 2, 3), Decimal("1.25")),
+        ("03/02/24", "2024-03-01 12:00:00+00", "2", noon, Decimal("0.30000000000000004")),
+    ]
+
+
+def test_an_appended_moment_takes_the_sessions_zone(load, write, db, rows):
+    db.execute(f"""ALTER DATABASE "{db.info.dbname}" SET TimeZone = 'Europe/Berlin'""")
+    db.execute("CREATE TABLE t (day date, moment timestamp)")
+    write("in.csv", "day,moment\n2024-03-01 00:30+01:00,2024-03-01 00:30+01:00\n")
+    load("in.csv", into="t", mode="append")
+    assert rows("TABLE t") == [(date(2024, 3, 1), datetime(2024, 3, 1, 0, 30))]

@@ -9,26 +9,29 @@ import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import combinations
 from pathlib import Path
 
 import pyarrow as pa
+from psycopg import sql
 
 from stoperator.client.storing import data_rows
 from stoperator.client.upload import is_text
 from stoperator.db.names import TableName, match_name, quoted
-from stoperator.db.publish import publish, scratch_name, staged
-from stoperator.db.rows import WrittenTable, columns_of
+from stoperator.db.publish import publish, query_rows, scratch_name, staged
+from stoperator.db.rows import TableColumn, WrittenTable, columns_of, declared
 from stoperator.engine.temporary import own_prefix
-from stoperator.errors import Error, InvalidTarget, translated_errors
+from stoperator.errors import Error, InputFileError, InvalidTarget, translated_errors
 from stoperator.jobs import keys
 from stoperator.jobs.kinds.load_sources import Source, sources_of
 from stoperator.jobs.step import Step
 from stoperator.readers.options import Options
 from stoperator.readers.reader import read, read_as_asked
 
-# The types that one file's column may have where another's has the rest, with nothing lost.
-_ALIKE = ({"bigint", "numeric"}, {"date", "timestamp without time zone"})
+# The types that hold others with nothing lost.
+_HOLDS = {
+    "numeric": {"smallint", "integer", "bigint", "numeric", "real", "double precision"},
+    "timestamp without time zone": {"date", "timestamp without time zone"},
+}
 # The reader's hints spell an option for the command line and for Python.
 _OPTION_IN_HINT = re.compile(r"--[a-z-]+(?: '.*?'| \S+)? \(read_file's (\w+)=(.*?)\)(?=[.,; ]|$)")
 
@@ -65,8 +68,18 @@ def _table(step: Step, name: TableName, sources: list[Source]) -> WrittenTable:
         )
         stages = [_stage(step, source, as_text | disputed) for source in sources]
     stage = stages[0] if len(stages) == 1 else _united(step, stages, sources)
+    may_empty = step.is_appending or step.task.get("allow_empty") or step.sample == 0
+    if existing and not may_empty and not _has_rows(step, stage) and _has_rows(step, str(name)):
+        raise InputFileError(
+            f"there are no rows in {', '.join(source.name for source in sources)}, and {name} would be emptied",
+            hint="The table is as it was. If that is what you want, give the task allow_empty = true.",
+        )
     _fit_to_table(step, stage, existing)
     return staged(step.connection, stage, name)
+
+
+def _has_rows(step: Step, table: str) -> bool:
+    return bool(step.connection.execute(f"SELECT FROM {table} LIMIT 1").rowcount)
 
 
 def _fit_to_table(step: Step, stage: str, existing: Mapping[str, str]) -> None:
@@ -109,10 +122,10 @@ def _stage(step: Step, source: Source, as_text: Collection[str]) -> str:
 
 
 def _type(step: Step, written: str) -> str:
-    [(declared,)] = step.connection.execute(
+    [(spelled,)] = step.connection.execute(
         "SELECT sto._declared_column(current_setting('search_path'), 'c ' || %s)->>'type'", [written]
     )
-    return str(declared)
+    return str(spelled)
 
 
 def _as_key(option: re.Match[str]) -> str:
@@ -140,12 +153,8 @@ def _disputed_columns(step: Step, stages: Sequence[str]) -> set[str]:
     kinds: dict[str, set[str]] = defaultdict(set)
     for stage in stages if len(stages) > 1 else ():
         for column, kind in _filled_types(step, stage).items():
-            kinds[column].add("numeric" if kind == "double precision" else kind)
-    return {
-        column
-        for column, found in kinds.items()
-        if any({first, second} not in _ALIKE for first, second in combinations(found, 2))
-    }
+            kinds[column].add(kind)
+    return {column for column, found in kinds.items() if len(found) > 1 and _widest(found) == "text"}
 
 
 def _united(step: Step, stages: Sequence[str], sources: Sequence[Source]) -> str:
@@ -163,24 +172,26 @@ def _united(step: Step, stages: Sequence[str], sources: Sequence[Source]) -> str
     filled = [_filled_types(step, stage) for stage in stages]
     kinds = {key: _widest({types[key] for types in filled if key in types}) for key in spellings[0]}
     united = scratch_name()
-    columns = ", ".join(f"{quoted(name)} {kinds[key]}" for key, name in spellings[0].items())
-    step.connection.execute(f"CREATE TABLE {united} ({columns})")
+    columns = [TableColumn(name, kinds[key]) for key, name in spellings[0].items()]
+    step.connection.execute(f"CREATE TABLE {united} ({declared(columns)})")
     for stage, spelling, types in zip(stages, spellings, filled, strict=True):
-        # By way of text, since a float's cast to numeric keeps only 15 digits.
-        values = [
-            f"{quoted(spelling[key])}::text::{kind}" if key in types else "NULL"
-            for key, kind in kinds.items()
-        ]
-        step.connection.execute(
-            f"INSERT INTO {united} SELECT {', '.join(values)} FROM {stage}; DROP TABLE {stage}"
+        given = {key: TableColumn(name, types.get(key, kinds[key])) for key, name in spellings[0].items()}
+        values = ", ".join(
+            f"{quoted(spelling[key]) if key in types else f'NULL::{kind}'} AS {quoted(name)}"
+            for key, (name, kind) in given.items()
         )
+        rows = query_rows(step.connection, f"SELECT {values} FROM {stage}", list(given.values()))
+        with step.connection.transaction():
+            rows.fill(sql.SQL(united))
+        step.connection.execute(f"DROP TABLE {stage}")
     return united
 
 
 def _widest(kinds: set[str]) -> str:
-    if len(kinds) <= 1:
-        return min(kinds, default="text")
-    return "timestamp" if "date" in kinds else "numeric" if "text" not in kinds else "text"
+    if len(kinds) == 1:
+        return min(kinds)
+    bare = {kind.partition("(")[0] if kind.endswith(")") else kind for kind in kinds}
+    return next((wide for wide, held in _HOLDS.items() if bare and bare <= held), "text")
 
 
 @contextmanager
