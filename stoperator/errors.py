@@ -249,6 +249,10 @@ class NoContext(Error):
     """No context is open, or the one in use was closed."""
 
 
+class ContextBusy(Error):
+    """Another thread has left a transaction open in the context."""
+
+
 # So that a port's `except TeradataMlException` catches every error.
 TeradataMlException = Error
 

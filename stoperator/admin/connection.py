@@ -9,16 +9,16 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
+from stoperator.db.connection import Connection as Connection
+from stoperator.db.connection import open_connection
 from stoperator.errors import SetupError, translated_errors
-
-Connection = psycopg.Connection[Any]
 
 
 @contextmanager
-def connected(url: str) -> Iterator[Connection]:
-    """In autocommit, raising our errors, and with no user's schema on the search path."""
+def connected_as_user(url: str) -> Iterator[Connection]:
+    """In autocommit, raising our errors, and with the role's own settings."""
     try:
-        connection = psycopg.connect(url, autocommit=True, client_encoding="utf8")
+        connection = open_connection(url)
     except psycopg.Error as error:
         raise SetupError(
             "could not connect to the database",
@@ -26,6 +26,13 @@ def connected(url: str) -> Iterator[Connection]:
             hint="Check --url or STOPERATOR_URL (postgresql://user@host/database), and that it is up.",
         ) from None
     with translated_errors(), connection:
+        yield connection
+
+
+@contextmanager
+def connected(url: str) -> Iterator[Connection]:
+    """With no user's schema on the search path."""
+    with connected_as_user(url) as connection:
         connection.execute("SET search_path = pg_catalog, pg_temp")
         # What we read after waiting for a lock must be what its holder left.
         connection.execute("SET default_transaction_isolation = 'read committed'")

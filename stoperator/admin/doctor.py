@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import psycopg
 from psycopg import sql
 
 from stoperator.admin import schema
@@ -15,6 +14,8 @@ from stoperator.admin.connection import Connection, connected, is_superuser, val
 from stoperator.admin.embedded import database_url
 from stoperator.admin.install import require_supported_server
 from stoperator.admin.schema import Installation
+from stoperator.db.connection import open_connection
+from stoperator.db.poolers import is_direct
 from stoperator.errors import ClientOnly, SetupError, translated_errors
 from stoperator.placement.call import Call
 from stoperator.placement.choose import placement_named
@@ -39,7 +40,8 @@ def examine(url: str | None) -> Iterator[Finding]:
     url = database_url(url)
     with connected(url) as connection:
         info = connection.info
-        yield Finding("connection", f"database {info.dbname} at {info.host}, as {info.user}")
+        route = "direct" if is_direct(connection) else "through a pooler in session mode, or a proxy"
+        yield Finding("connection", f"database {info.dbname} at {info.host}, as {info.user}: {route}")
         require_supported_server(connection)
         yield Finding("server", f"PostgreSQL {info.parameter_status('server_version')}")
         yield _schema(connection)
@@ -116,7 +118,7 @@ def _trial_run(connection: Connection, url: str) -> Iterator[Finding]:
         yield Finding(
             "placement", "installed with --client-only: scripts run on clients alone", is_warning=True
         )
-        client = placement_named("client", lambda: psycopg.connect(url, autocommit=True))
+        client = placement_named("client", lambda: open_connection(url))
         client.run_into(connection, "pg_temp.trial", _TRIAL)
         run_id = value(connection, "TABLE pg_temp.trial")
     run = connection.execute("SELECT confined, unconfined_reason FROM sto.runs WHERE run_id = %s", [run_id])

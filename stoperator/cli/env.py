@@ -40,17 +40,17 @@ def create(
     url: Url = None,
 ) -> None:
     """Resolve requirements to exact versions, build them, and store the pins."""
-    import psycopg
     from rich.console import Console
 
     from stoperator.admin.embedded import database_url
     from stoperator.cli.session import session
     from stoperator.client import environments
+    from stoperator.db.connection import open_connection
     from stoperator.placement.choose import placement_named
 
     text = "\n".join([*map(environments.read_requirements, requirements or []), *(packages or [])])
     address = database_url(url)
-    runner = placement_named(placement, lambda: psycopg.connect(address, autocommit=True))
+    runner = placement_named(placement, lambda: open_connection(address))
     with session(address) as connection, Console(stderr=True).status("Resolving and building"):
         lock = environments.create(connection, runner, name, text, python, auth, replace)
     print(f"Created {name}, with the lock {lock[:12]}.")

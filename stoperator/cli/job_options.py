@@ -36,18 +36,17 @@ def site_of(
 ) -> "Site":
     from functools import partial
 
-    import psycopg
-
     from stoperator.admin.embedded import database_url
     from stoperator.admin.schema import is_installed
     from stoperator.cli.session import session
+    from stoperator.db.connection import open_connection
     from stoperator.errors import SetupError
     from stoperator.jobs.machine import Reach
     from stoperator.jobs.step import Site
     from stoperator.placement.choose import placement_named
 
     address = database_url(url)
-    connect = partial(psycopg.connect, address, autocommit=True)
+    connect = partial(open_connection, address)
     reach = Reach.of(network, read_folders or (), write_folders or (), secrets or ())
     # A mistake in these shows now, and not at the task that needs them.
     reach.access()

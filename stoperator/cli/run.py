@@ -34,12 +34,12 @@ def run(
     url: Url = None,
 ) -> None:
     """Run a script, and print or store its rows. It reads a table, a query, a file or nothing."""
-    import psycopg
 
     from stoperator.admin.embedded import database_url
     from stoperator.cli.output import counted, print_rows
     from stoperator.cli.session import session, warn
     from stoperator.client.progress import progress_bar
+    from stoperator.db.connection import open_connection
     from stoperator.placement.call import granted
     from stoperator.placement.choose import placement_named
 
@@ -50,7 +50,7 @@ def run(
     secrets = {name: os.environ[name] for name in secret or []}
     call = replace(options.call(), access=granted(network, read_folder or [], write_folder or [], secrets))
     address = database_url(url)
-    runner = placement_named(placement, lambda: psycopg.connect(address, autocommit=True))
+    runner = placement_named(placement, lambda: open_connection(address))
     with session(address) as connection:
         options.upload_input(connection)
         with progress_bar(call.command) as on_progress:

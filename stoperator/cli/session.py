@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import psycopg
 
-from stoperator.admin.connection import Connection, connected
+from stoperator.admin.connection import Connection, connected_as_user
 from stoperator.admin.embedded import database_url
 from stoperator.errors import InvalidOption
 from stoperator.harmless import harmless
@@ -21,8 +21,7 @@ def session(url: str | None) -> Iterator[Connection]:
     # PostgreSQL would not notice that we had died, and the scripts would run on.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     warnings.showwarning = warn  # type: ignore[assignment]
-    with connected(database_url(url)) as connection:
-        connection.execute("RESET ALL")
+    with connected_as_user(database_url(url)) as connection:
         connection.add_notice_handler(_show)
         try:
             yield connection

@@ -52,11 +52,11 @@ def sql(
     url: Url = None,
 ) -> None:
     """Run Teradata SQL, BTEQ or FastLoad, and print each result."""
-    import psycopg
 
     from stoperator.admin.embedded import database_url
     from stoperator.cli import sql_modes
     from stoperator.cli.session import session, warn
+    from stoperator.db.connection import open_connection
     from stoperator.placement.choose import placement_named
     from stoperator.teradata.context import Options
 
@@ -80,7 +80,7 @@ def sql(
             status = (sql_modes.check if check else sql_modes.translate)(texts, options, connection)
     else:
         address = database_url(url)
-        runner = placement_named(placement, lambda: psycopg.connect(address, autocommit=True))
+        runner = placement_named(placement, lambda: open_connection(address))
         with session(address) as connection:
             status = sql_modes.run(
                 texts,

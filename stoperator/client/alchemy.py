@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+import threading
 from typing import Any
 
 import psycopg
@@ -12,9 +12,9 @@ from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDialect
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.types import NullType, TypeEngine
 
+from stoperator.client.session import Session
 from stoperator.client.statements import Statements
 from stoperator.db.connection import Connection
-from stoperator.db.copy_out import recover
 from stoperator.errors import WrongValue, from_psycopg
 
 
@@ -65,42 +65,77 @@ def type_named(name: str) -> TypeEngine[Any]:
 class SessionConnection(sqlalchemy.Connection):
     """A SQLAlchemy Connection that also takes SQL as a str, as teradataml's users expect."""
 
-    def __init__(self, engine: sqlalchemy.Engine, statements: Statements) -> None:
+    def __init__(self, engine: sqlalchemy.Engine, session: Session, statements: Statements) -> None:
         super().__init__(engine)
+        self._session = session
         self.statements = statements
 
     def execute(self, statement: Any, parameters: Any = None, **options: Any) -> sqlalchemy.CursorResult[Any]:
-        if not isinstance(statement, str):
-            return super().execute(statement, parameters, **options)
-        text, values, is_batch = self.statements.prepare(statement, parameters)
-        if values is None:
-            return self.exec_driver_sql(text, execution_options={"no_parameters": True})
-        if is_batch:
-            return self.exec_driver_sql(text, [_row(row) for row in values])
-        return self.exec_driver_sql(text, [_row(values)])
+        with self._session.use():
+            if not isinstance(statement, str):
+                return super().execute(statement, parameters, **options)
+            text, values, is_batch = self.statements.prepare(statement, parameters)
+            if values is None:
+                return self.exec_driver_sql(text, execution_options={"no_parameters": True})
+            if is_batch:
+                return self.exec_driver_sql(text, [_row(row) for row in values])
+            return self.exec_driver_sql(text, [_row(values)])
+
+    def exec_driver_sql(self, *arguments: Any, **options: Any) -> sqlalchemy.CursorResult[Any]:
+        with self._session.use():
+            return super().exec_driver_sql(*arguments, **options)
+
+    def scalar(self, statement: Any, parameters: Any = None, **options: Any) -> Any:
+        with self._session.use():
+            return super().scalar(statement, parameters, **options)
 
 
 def _row(values: Any) -> Any:
     return tuple(values) if isinstance(values, list) else values
 
 
-def session_engine(session: Connection) -> sqlalchemy.Engine:
-    """An Engine whose one connection is `session`."""
+class SessionConnections:
+    """One for each thread, since a SQLAlchemy Connection keeps track of one `begin()` block."""
+
+    def __init__(self, session: Session, statements: Statements) -> None:
+        self._session, self._statements = session, statements
+        self._served: Connection | None = None
+        # SQLAlchemy sets a connection up at its first use, which it cannot do inside a transaction.
+        self.of_this_thread()
+
+    def of_this_thread(self) -> SessionConnection:
+        with self._session.use() as connection:
+            # A forked process has a new one.
+            if connection is not self._served:
+                self._engine, self._threads = _engine_on(connection, self._session), threading.local()
+                self._served = connection
+            own: SessionConnection | None = getattr(self._threads, "connection", None)
+            if own is None or own.closed:
+                own = self._threads.connection = SessionConnection(
+                    self._engine, self._session, self._statements
+                )
+            return own
+
+
+def _engine_on(connection: Connection, session: Session) -> sqlalchemy.Engine:
     engine = sqlalchemy.create_engine(
         "postgresql+psycopg://",
-        creator=lambda: session,
+        creator=lambda: connection,
         poolclass=sqlalchemy.StaticPool,
         pool_reset_on_return=None,
         isolation_level="AUTOCOMMIT",
     )
-    sqlalchemy.event.listen(engine, "handle_error", partial(_keep_session_and_translate, session))
+
+    def note(_connection: object, _cursor: object, statement: str, *_: object) -> None:
+        session.note(statement)
+
+    sqlalchemy.event.listen(engine, "before_cursor_execute", note)
+    sqlalchemy.event.listen(engine, "handle_error", _keep_session_and_translate)
     return engine
 
 
-def _keep_session_and_translate(session: Connection, failure: ExceptionContext) -> None:
+def _keep_session_and_translate(failure: ExceptionContext) -> None:
     # SQLAlchemy would close the connection on Ctrl-C, and the results with it.
     failure.is_disconnect = False
-    if isinstance(failure.original_exception, KeyboardInterrupt):
-        recover(session)
     if isinstance(failure.original_exception, psycopg.Error):
         raise from_psycopg(failure.original_exception)

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, cast
 
-import psycopg
 import sqlalchemy
 
 from stoperator.admin.embedded import database_url
 from stoperator.checks import check_type
-from stoperator.db.connection import Connection
+from stoperator.db.connection import Connect, Connection, open_connection
 from stoperator.errors import ConflictingArguments, WrongValue, translated_errors
-
-Connect = Callable[[], Connection]
 
 
 def is_url(text: str) -> bool:
@@ -30,23 +28,20 @@ def connector(url: str | None, engine: sqlalchemy.Engine | None, keywords: Mappi
             raise ConflictingArguments("give either tdsqlengine or the connection's details, not both", 2061)
         return _engine_connector(engine)
     if url is None and "host" in keywords:
-        return partial(psycopg.connect, **keywords)
+        return partial(open_connection, "", **keywords)
     url = database_url(url)
     if url.startswith("postgresql+"):
-        return partial(psycopg.connect, **_libpq_keywords(sqlalchemy.make_url(url)) | keywords)
-    return partial(psycopg.connect, url, **keywords)
+        return partial(open_connection, "", **_libpq_keywords(sqlalchemy.make_url(url)) | keywords)
+    return partial(open_connection, url, **keywords)
 
 
-def open_connection(connect: Connect, dialect: str | None, *, autocommit: bool) -> Connection:
-    with translated_errors():
-        connection = connect()
-        connection.autocommit = True
-        # A prepared statement fails once its table has been replaced by one with other columns.
-        connection.prepare_threshold = None
-        connection.execute("SET client_encoding = 'UTF8'")
+def open_session(connect: Connect, dialect: str | None, *, autocommit: bool) -> Connection:
+    with translated_errors(), ExitStack() as on_failure:
+        connection = on_failure.enter_context(closing(connect()))
         if dialect is not None:
             connection.execute("SELECT set_config('sto.dialect', sto._dialect(%s), false)", [dialect])
         connection.autocommit = autocommit
+        on_failure.pop_all()
     return connection
 
 
@@ -55,15 +50,16 @@ def _engine_connector(engine: sqlalchemy.Engine) -> Connect:
     if engine.name != "postgresql":
         raise WrongValue(f"tdsqlengine must connect to PostgreSQL, not to {engine.name}", 2007)
     if engine.driver != "psycopg":
-        return partial(psycopg.connect, **_libpq_keywords(engine.url))
+        return partial(open_connection, "", **_libpq_keywords(engine.url))
 
-    # Taken from the engine's pool, so that its `connect_args`, `creator` and events apply.
+    # From a copy of the engine's pool, so that its `connect_args`, `creator` and events apply. The pool
+    # itself may hold connections that belong to a parent process.
     def connect() -> Connection:
-        pooled = engine.raw_connection()
+        pooled = engine.pool.recreate().connect()
         pooled.detach()
         return cast(Connection, pooled.dbapi_connection)
 
-    return connect
+    return partial(open_connection, connect)
 
 
 def _libpq_keywords(url: sqlalchemy.URL) -> dict[str, Any]:

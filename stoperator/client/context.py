@@ -1,25 +1,24 @@
-"""A context is one database session."""
+"""A context is one database session, with its temporary results and its placement."""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import psycopg
 import sqlalchemy
 
 import stoperator
 from stoperator.checks import check_type
-from stoperator.client.alchemy import SessionConnection, session_engine
-from stoperator.client.connecting import Connect, open_connection
+from stoperator.client.alchemy import SessionConnection, SessionConnections
+from stoperator.client.connecting import open_session
+from stoperator.client.session import Session
 from stoperator.client.statements import Parameters, Statements
 from stoperator.client.temporaries import Temporaries
-from stoperator.db.connection import Connection
-from stoperator.db.copy_out import recover
-from stoperator.errors import NoContext, PermissionDenied, SetupError, translated_errors
+from stoperator.db.connection import Connect, Connection
+from stoperator.errors import NoContext, PermissionDenied, SetupError
 from stoperator.placement.choose import placement_named
 
 if TYPE_CHECKING:
@@ -41,6 +40,7 @@ class Context(sqlalchemy.Engine):
 
     It is also a SQLAlchemy Engine. As with any Engine, `connect()` and `begin()` open further connections,
     which have their own transactions and do not see this session's temporary tables.
+    Threads that share a context take turns, and a forked process gets a session of its own.
 
     >>> with create_context() as context:
     ...     context.execute("SELECT count(*) FROM barrier").scalar()
@@ -70,24 +70,25 @@ class Context(sqlalchemy.Engine):
     def __init__(
         self, connect: Connect, placement: str | Client = "server", dialect: str | None = None
     ) -> None:
-        connect_autocommit = partial(open_connection, connect, dialect, autocommit=True)
+        connect_autocommit = partial(open_session, connect, dialect, autocommit=True)
         # Opens a further psycopg connection like the session's.
         self.open_session = connect_autocommit
         self.placement_name = placement if isinstance(placement, str) else "dask"
         self.placement = placement_named(placement, connect_autocommit)
-        self._session = connect_autocommit()
-        weakref.finalize(self, self._session.close)
+        self._session = Session(connect_autocommit)
+        weakref.finalize(self, self._session.disconnect)
         self.temporaries = Temporaries(self._session)
         for_scripts = None if placement == "server" else self.temporaries
         self.statements = Statements(self._session, self.placement, for_scripts)
-        self._connection = SessionConnection(session_engine(self._session), self.statements)
+        self._connections = SessionConnections(self._session, self.statements)
         self._displaced: Context | None = None
         self._outer: list[Context | None] = []
 
-        info = self._session.info
+        with self.session() as session:
+            info = session.info
         # Only for display, since `creator` does the connecting.
         url = sqlalchemy.URL.create("postgresql+psycopg", info.user, None, info.host, info.port, info.dbname)
-        creator = partial(open_connection, connect, dialect, autocommit=False)
+        creator = partial(open_session, connect, dialect, autocommit=False)
         engine = sqlalchemy.create_engine(url, creator=creator, poolclass=sqlalchemy.NullPool)
         super().__init__(engine.pool, engine.dialect, url)
 
@@ -95,28 +96,14 @@ class Context(sqlalchemy.Engine):
     def closed(self) -> bool:
         return self._session.closed
 
-    @contextmanager
-    def session(self) -> Iterator[Connection]:
-        """The session's psycopg connection, with its errors raised as ours."""
-        if self.closed:
-            raise NoContext(
-                "the context is closed, and its temporary results are gone",
-                hint="Open another with create_context(), and make the DataFrame again.",
-            )
-        try:
-            with translated_errors():
-                yield self._session
-        except KeyboardInterrupt:
-            recover(self._session)
-            raise
+    def session(self) -> AbstractContextManager[Connection]:
+        """The session's psycopg connection, for this thread alone, with its errors raised as ours."""
+        return self._session.use()
 
     @property
     def connection(self) -> SessionConnection:
         """The session as a SQLAlchemy Connection, in autocommit."""
-        with self.session():
-            if self._connection.closed:
-                self._connection = SessionConnection(self._connection.engine, self.statements)
-        return self._connection
+        return self._connections.of_this_thread()
 
     def execute(self, statement: Any, parameters: Parameters = None) -> sqlalchemy.CursorResult[Any]:
         """Run SQL text or a SQLAlchemy statement in this session.
@@ -128,10 +115,6 @@ class Context(sqlalchemy.Engine):
 
     def close(self) -> None:
         """Drop the temporary results and disconnect. An open transaction is rolled back."""
-        # The server would drop them too, but only some time after close() has returned.
-        with suppress(psycopg.Error):
-            self._session.rollback()
-            self._session.execute("DISCARD TEMP")
         self._session.close()
         if Context._current is self:
             Context._current = None

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stoperator.checks import check_text
-from stoperator.client.temporaries import Claim, Temporaries
+from stoperator.client.session import Session
+from stoperator.client.temporaries import Temporaries
 from stoperator.db.connection import Connection
-from stoperator.errors import WrongValue, translated_errors
+from stoperator.errors import WrongValue
 from stoperator.placement.call import Placement
 from stoperator.teradata.recognition import is_teradata
 
 if TYPE_CHECKING:
-    from stoperator.teradata.library import Session
+    from stoperator.teradata import library
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
@@ -42,39 +44,41 @@ class Statement(NamedTuple):
 class Statements:
     """Prepares the statements of one session. Those that only Teradata has are translated."""
 
-    def __init__(self, connection: Connection, placement: Placement, temporaries: Temporaries | None) -> None:
+    def __init__(self, session: Session, placement: Placement, temporaries: Temporaries | None) -> None:
         """With `temporaries`, a SCRIPT runs through the placement into one of them, before its statement."""
-        self._connection = connection
+        self._session = session
         self._placement = placement
         self._temporaries = temporaries
-        # On the script results that the latest statement reads.
-        self._claims: list[Claim] = []
+        # Each thread's `claims` are on the script results that its latest statement reads.
+        self._latest = threading.local()
 
     def prepare(self, text: str, parameters: Parameters) -> Statement:
         check_text("statement", text)
+        self._session.note(text)
         if not is_teradata(text):
             return _from_postgresql(text, parameters)
         if parameters and (isinstance(parameters, Mapping) or _all_are(parameters, tuple, list)):
             raise WrongValue(
                 "a Teradata statement takes one row of parameters", hint="Give a value for each ?."
             )
-        with translated_errors():
-            return Statement(*self._teradata().last_statement(text, list(parameters or [])), False)
+        with self._session.use() as connection:
+            return Statement(*self._teradata(connection).last_statement(text, list(parameters or [])), False)
 
     def query(self, text: str) -> str:
-        with translated_errors():
-            return self._teradata().query(text) if is_teradata(text) else text
+        with self._session.use() as connection:
+            return self._teradata(connection).query(text) if is_teradata(text) else text
 
-    def _teradata(self) -> Session:
-        from stoperator.teradata.library import Session
+    def _teradata(self, connection: Connection) -> library.Session:
+        from stoperator.teradata import library
 
-        self._claims = []
+        self._latest.claims = []
         new_table = partial(self._new_table, self._temporaries) if self._temporaries else None
-        return Session(self._connection, self._placement, new_table)
+        return library.Session(connection, self._placement, new_table)
 
     def _new_table(self, temporaries: Temporaries) -> str:
-        self._claims.append(temporaries.reserve("TABLE"))
-        return str(self._claims[-1].table)
+        claim = temporaries.reserve("TABLE")
+        self._latest.claims.append(claim)
+        return str(claim.table)
 
 
 def _from_postgresql(text: str, parameters: Parameters) -> Statement:

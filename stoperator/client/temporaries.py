@@ -12,6 +12,8 @@ from typing import Literal, NamedTuple
 from psycopg.errors import DependentObjectsStillExist, ObjectInUse
 from psycopg.pq import TransactionStatus
 
+from stoperator.client.inheritance import RESULT_PREFIX
+from stoperator.client.session import Session
 from stoperator.db.connection import Connection
 from stoperator.db.names import TEMPORARY_SCHEMA, TableName
 
@@ -32,32 +34,34 @@ class _Made(NamedTuple):
 
 
 class Temporaries:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._made: dict[TableName, _Made] = {}
         self._claims: weakref.WeakValueDictionary[TableName, Claim] = weakref.WeakValueDictionary()
 
     def reserve(self, kind: Kind, needs: Sequence[Claim] = ()) -> Claim:
         """A fresh name, for the caller to create. Dropping the unclaimed ones here bounds their number."""
-        self._drop_unclaimed()
-        table = TableName(TEMPORARY_SCHEMA, f"sto_result_{secrets.token_hex(8)}")
-        self._made[table] = _Made(kind, needs)
-        return self._claim(table)
+        with self._session.use() as connection:
+            self._drop_unclaimed(connection)
+            table = TableName(TEMPORARY_SCHEMA, f"{RESULT_PREFIX}{secrets.token_hex(8)}")
+            self._made[table] = _Made(kind, needs)
+            return self._claim(table)
 
     def claim_those_in(self, query: str) -> list[Claim]:
-        return [self._claim(table) for table in list(self._made) if table.name in query]
+        with self._session.use():
+            return [self._claim(table) for table in self._made if table.name in query]
 
     def _claim(self, table: TableName) -> Claim:
         return self._claims.setdefault(table, Claim(table))
 
-    def _drop_unclaimed(self) -> None:
+    def _drop_unclaimed(self, connection: Connection) -> None:
         # In the user's own transaction a drop could be rolled back, or abort it.
-        if self._connection.info.transaction_status != TransactionStatus.IDLE:
+        if connection.info.transaction_status != TransactionStatus.IDLE:
             return
         # Newest first, since dropping a view frees what it needs.
         for table in reversed(list(self._made)):
             if table not in self._claims:
                 # The user's own view or cursor may still read it.
                 with suppress(DependentObjectsStillExist, ObjectInUse):
-                    self._connection.execute(f"DROP {self._made[table].kind} IF EXISTS {table}")
+                    connection.execute(f"DROP {self._made[table].kind} IF EXISTS {table}")
                     del self._made[table]

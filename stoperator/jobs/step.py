@@ -47,11 +47,10 @@ class Site:
     @contextmanager
     def session(self) -> Iterator[Connection]:
         with translated_errors(), self.connect() as connection:
-            connection.prepare_threshold = None
             connection.execute(
                 # What we read after waiting for a lock must be what its holder left. And a session
                 # is idle for as long as a script works, which the task's own timeout bounds.
-                "SET client_encoding = 'UTF8'; SET default_transaction_isolation = 'read committed';"
+                "SET default_transaction_isolation = 'read committed';"
                 " SET idle_session_timeout = 0; SET idle_in_transaction_session_timeout = 0"
             )
             # So that a killed runner's statement lets go of its locks. Some servers' systems cannot do this.

@@ -6,11 +6,11 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import psycopg
 import pytest
 from support import STOPERATOR, wait_until
 
 from stoperator import Job, create_context
+from stoperator.db.connection import open_connection
 from stoperator.jobs.step import Site
 from stoperator.jobs.worker import Worker
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("context")
 
 
 def drain(url):
-    Worker(Site(partial(psycopg.connect, url, autocommit=True)), print, print).drain()
+    Worker(Site(partial(open_connection, url)), print, print).drain()
 
 
 def counting(name, **keys):
