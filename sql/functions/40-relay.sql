@@ -12,13 +12,42 @@ CREATE OR REPLACE FUNCTION sto._shell_word(word text) RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN '''' || replace(word, '''', '''"''"''') || '''';
 
+-- The Pythons that may serve this session, best first. Only the embedded server has several, which its owner's
+-- programs list in a file. The setting is a key to that list, and never a part of a command.
+CREATE OR REPLACE FUNCTION sto._pythons() RETURNS TABLE (python text, relay text)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    known jsonb := sto._read_file('stoperator_pythons.json');
+    asked text := nullif(current_setting('sto.python', true), '');
+BEGIN
+    IF asked IS NULL OR known IS NULL THEN
+        RETURN QUERY SELECT installed.python, installed.relay FROM sto._installation AS installed;
+    END IF;
+    RETURN QUERY SELECT entry->>'python', entry->>'relay' FROM jsonb_array_elements(known) AS entry
+    WHERE asked IS NULL OR entry->>'key' = asked;
+    IF NOT FOUND AND asked IS NOT NULL AND known IS NOT NULL THEN
+        PERFORM sto._refuse('ST501', 'the Python that this session asks for is unknown here, or has been deleted',
+            'Connect with the URL that stoperator server url prints in the environment that you want.');
+    END IF;
+END $$;
+
+-- The first Python that is still there serves. The last is tried in any case, so that the shell says what is missing.
 CREATE OR REPLACE FUNCTION sto._relay(ticket text, run uuid, action text) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    folder text := sto._run_folder(ticket, run);
+    command text := '';
+    start text;
+    -- How the Python before this one is started if it is there.
+    attempt text := '';
+    program record;
 BEGIN
-    RETURN (
-        SELECT format('exec %s -IS %s %s %s %1$s',
-            sto._shell_word(python), sto._shell_word(relay), sto._shell_word(action), sto._run_folder(ticket, run))
-        FROM sto._installation);
+    FOR program IN SELECT sto._shell_word(python) AS python, sto._shell_word(relay) AS relay FROM sto._pythons() LOOP
+        command := command || attempt;
+        start := format('exec %s -IS %s %s %s %1$s', program.python, program.relay, sto._shell_word(action), folder);
+        attempt := format('test -x %s && test -f %s && %s; ', program.python, program.relay, start);
+    END LOOP;
+    RETURN command || start;
 END $$;
 
 CREATE OR REPLACE FUNCTION sto._is_open(folder text) RETURNS boolean
@@ -60,6 +89,7 @@ BEGIN
         PERFORM sto._refuse('ST504', 'this database has no engine, because stoperator was installed with --client-only',
             'Run the script from Python with placement="client", or with stoperator run --placement client.');
     END IF;
+    PERFORM sto._pythons();
 END $$;
 
 CREATE OR REPLACE FUNCTION sto._open_run(ticket text, run uuid, request jsonb, shipped sto.shipped_file[]) RETURNS void

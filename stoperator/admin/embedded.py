@@ -10,14 +10,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from urllib.parse import quote
 
 from psycopg import sql
 
 from stoperator import resources
-from stoperator.admin import programs
+from stoperator.admin import programs, pythons
 from stoperator.admin.cluster import DATABASE, Cluster
-from stoperator.admin.connection import connected
+from stoperator.admin.connection import Connection, connected
 from stoperator.admin.home import home
 from stoperator.admin.install import install
 from stoperator.admin.schema import Installation, read_installation, sql_checksum
@@ -35,7 +35,10 @@ class EmbeddedServer(Cluster):
     _lease: int | None = None
 
     def acquire(self) -> str:
-        """Start the server if need be, with `sto` up to date, and hold it until `release` or our end."""
+        """Start the server if need be, with `sto` up to date, and hold it until `release` or our end.
+
+        The sessions of the URL that it gives run their scripts in this Python.
+        """
         with self._file_errors():
             if self._lease is None:
                 self.make_folder()
@@ -43,8 +46,12 @@ class EmbeddedServer(Cluster):
                 atexit.register(self.release)
             fcntl.flock(self._lease, fcntl.LOCK_SH)
             self.start()
-            self._update_schema()
-        return self.url()
+            with self.controlled():
+                self._update_schema()
+                key = pythons.register(self.data)
+        # A URL's options take the place of the variable's.
+        options = f"{os.environ.get('PGOPTIONS', '')} -c sto.python={key}".lstrip()
+        return f"{self.url()}&options={quote(options, safe='')}"
 
     def release(self) -> None:
         """If we were the last user, return only when the server has stopped."""
@@ -96,24 +103,25 @@ class EmbeddedServer(Cluster):
         return os.open(self.users, os.O_RDWR | os.O_CREAT, 0o600)
 
     def _update_schema(self) -> None:
-        with self.controlled():
-            with connected(self.url("postgres")) as connection:
-                if not connection.execute("SELECT FROM pg_database WHERE datname = %s", [DATABASE]).rowcount:
-                    connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(DATABASE)))
-            with connected(self.url()) as connection:
-                found = read_installation(connection)
-            if not (found and self._is_current(found)):
-                install(self.url(), bubblewrap=programs.bubblewrap(self.tools, fetch=True))
+        with connected(self.url("postgres")) as connection:
+            if not connection.execute("SELECT FROM pg_database WHERE datname = %s", [DATABASE]).rowcount:
+                connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(DATABASE)))
+        with connected(self.url()) as connection:
+            found = read_installation(connection)
+            if found and found.python and found.sql_checksum == sql_checksum():
+                self._replace_lost_programs(connection, found)
+                return
+        install(self.url(), bubblewrap=programs.bubblewrap(self.tools, fetch=True))
 
-    def _is_current(self, found: Installation) -> bool:
-        bubblewrap = programs.bubblewrap(self.tools, fetch=False)
-        return (
-            found.sql_checksum == sql_checksum()
-            and found.relay == str(resources.RELAY)
-            and found.bubblewrap == (str(bubblewrap) if bubblewrap else None)
-            and found.python is not None
-            and _is_this_interpreter(Path(found.python))
-        )
+    def _replace_lost_programs(self, connection: Connection, found: Installation) -> None:
+        """Those that are still there stay, though ours may be others: other programs count on them."""
+        if not pythons.is_there(found.python, found.relay):
+            update = "UPDATE sto._installation SET python = %s, relay = %s"
+            connection.execute(update, [sys.executable, str(resources.RELAY)])
+        is_lost = found.bubblewrap is not None and not os.path.exists(found.bubblewrap)
+        ours = programs.bubblewrap(self.tools, fetch=is_lost)
+        if is_lost or (ours and not found.bubblewrap):
+            connection.execute("UPDATE sto._installation SET bubblewrap = %s", [ours and str(ours)])
 
     @contextmanager
     def _file_errors(self) -> Iterator[None]:
@@ -125,12 +133,6 @@ class EmbeddedServer(Cluster):
                 detail=str(error),
                 hint="Set STOPERATOR_HOME to a folder that you may write to.",
             ) from None
-
-
-def _is_this_interpreter(python: Path) -> bool:
-    """One environment starts it under several names: python, python3, python3.11."""
-    ours = Path(sys.executable)
-    return python.parent == ours.parent and python.resolve() == ours.resolve()
 
 
 _servers: dict[str, EmbeddedServer] = {}

@@ -51,7 +51,7 @@ def test_the_server_is_private_and_utf8(server):
 
 
 def test_the_url_comes_from_the_argument_then_the_variable(server, monkeypatch):
-    assert embedded.database_url(None) == server.url()
+    assert embedded.database_url(None) == server.acquire()
     monkeypatch.setenv("STOPERATOR_URL", "postgresql:///variable")
     assert embedded.database_url(None) == "postgresql:///variable"
     assert embedded.database_url("postgresql:///argument") == "postgresql:///argument"
@@ -59,7 +59,8 @@ def test_the_url_comes_from_the_argument_then_the_variable(server, monkeypatch):
 
 def test_programs_that_start_at_once_share_a_server_until_the_last_ends(own):
     with program() as first, program() as second:
-        assert first.stdout.readline() == second.stdout.readline() == own.url() + "\n"
+        assert (url := first.stdout.readline()) == second.stdout.readline()
+        assert url.startswith(own.url())
         first.communicate("\n")
         assert ask(own.url(), "SELECT count(*) FROM sto.files") == 0
         second.communicate("\n")
@@ -108,7 +109,7 @@ def test_start_pins_the_server_until_stop(own, stoperator):
     status = stoperator("server", "status")
     assert (status.returncode, "until `stoperator server stop`" in status.stdout) == (0, True)
     url = stoperator("server", "url")
-    assert (url.stdout, url.stderr) == (own.url() + "\n", "")
+    assert (url.stdout, url.stderr) == (own.acquire() + "\n", "")
     assert "has stopped" in stoperator("server", "stop").stdout
     assert own.postmaster() is None
 
