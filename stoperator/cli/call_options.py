@@ -71,6 +71,7 @@ class CallOptions:
     ] = None
     skip_rows: Annotated[int | None, option("N", "How many rows stand above the input file's table.")] = None
     date_order: Annotated[str | None, option("dmy|mdy|ymd", "How the input file means 03/02/04.")] = None
+    latest_year: Annotated[int | None, option("YYYY", "The latest that its two-digit years can mean.")] = None
     decimal: Annotated[str | None, option("MARK", "The input file's decimal mark: . or ,")] = None
     text_column: Annotated[list[str] | None, option("NAME", "Keep an input column as text. Repeatable.")] = (
         None
@@ -112,6 +113,7 @@ class CallOptions:
             header=self.header,
             skip_rows=self.skip_rows,
             date_order=self.date_order,
+            latest_year=self.latest_year,
             decimal=self.decimal,
             text_columns=self.text_column,
             sheet=self.sheet,

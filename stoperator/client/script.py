@@ -123,7 +123,7 @@ class Script(ScriptArguments):
         *,
         data_file_delimiter: str | None = None,
         data_file_quote_char: str = '"',
-        data_file_header: bool = True,
+        data_file_header: bool | None = None,
         data_row_limit: int = ROW_LIMIT,
         timeout: float | None = None,
         show_stdin: bool = False,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
@@ -13,9 +13,10 @@ from stoperator.checks import check_choice, check_text
 from stoperator.client import sandbox_record
 from stoperator.client.progress import progress_bar
 from stoperator.client.sandbox_files import WrittenFiles
-from stoperator.client.trial_returns import proposed_returns
+from stoperator.client.trial_returns import proposed_returns, rows_of
 from stoperator.client.trial_sample import sampled
 from stoperator.db.connection import Connection
+from stoperator.db.copy_out import copy_out
 from stoperator.engine.launch.choose import local_launcher
 from stoperator.engine.launch.launcher import Launcher
 from stoperator.engine.plan import Plan
@@ -27,6 +28,8 @@ from stoperator.placement.client import ClientPlacement
 ROW_LIMIT = 1000
 
 _MOST_NAMED = 3
+# What the engine puts for the middle of a long stderr.
+_LEFT_OUT = re.compile(r"\n\[[\d,]+ bytes left out\]\n")
 # A word of a command that is a file's name, perhaps in a folder, such as ./alice/mapper.py.
 _PART = r"""[^\s/'"`;&|<>()=]+"""
 _FILE_WORD = re.compile(rf"""(?<![^\s'"`;&|<>()=])(?:\./)?(?:({_PART})/)?({_PART})(?![^\s'"`;&|<>()])""")
@@ -103,12 +106,17 @@ class Trial:
                 self._say(f"  {line!r}")
 
     def _propose_returns(self, call: Call) -> str:
-        outputs = self._overhear(call, f"exec >&2 2>/dev/null; {call.command}")
-        returns = proposed_returns(
-            [instance["stderr"] for instance in outputs if not instance["error"]],
-            str(call.options.get("delimiter") or "\t"),
-            str(call.options.get("quotechar") or ""),
-        )
+        instances = self._overhear(call, f"exec >&2 2>/dev/null; {call.command}")
+        outputs = [instance["stderr"] for instance in instances if not instance["error"]]
+        delimiter = str(call.options.get("delimiter") or "\t")
+        width, rows = rows_of(outputs, delimiter, str(call.options.get("quotechar") or ""))
+        blocks: Iterable[bytes] = [rows]
+        if any(map(_LEFT_OUT.search, outputs)):
+            # A 007 in the part that was left out would become 7.
+            as_text = ", ".join(f"column{n} text" for n in range(width))
+            table = self._execute(_with(call, returns=as_text, on_error="skip"), [])
+            blocks = copy_out(self._connection, f"COPY {table} TO STDOUT (NULL '', ENCODING 'UTF8')")
+        returns = proposed_returns(blocks, width, delimiter)
         self._say(f"Proposed returns: {returns!r}")
         return returns
 

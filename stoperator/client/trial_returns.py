@@ -4,67 +4,34 @@ from __future__ import annotations
 
 import csv
 import io
-import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
-# Of each instance's output. The engine leaves out the middle of a much longer one.
-_SAMPLE_CHARACTERS = 100_000
-# A leading zero makes an identifier.
-_WHOLE = r"[-+]?(0|[1-9]\d*)"
-_DATE = r"\d{4}-\d\d-\d\d"
-_TIMESTAMP = rf"{_DATE}[ T]\d\d:\d\d(:\d\d(\.\d{{1,6}})?)?"
+from stoperator.engine.wire.escapes import escape
 
 
-def _matching(pattern: str) -> Callable[[str], object]:
-    return re.compile(pattern, re.ASCII | re.IGNORECASE).fullmatch
-
-
-def _whole(bits: int) -> Callable[[str], object]:
-    return lambda text: len(text) < 21 and _matching(_WHOLE)(text) and abs(int(text)) < 1 << bits
-
-
-def _moment(pattern: str) -> Callable[[str], object]:
-    def is_moment(text: str) -> object:
-        try:
-            return _matching(pattern)(text) and datetime.fromisoformat(text)
-        except ValueError:
-            return False
-
-    return is_moment
-
-
-# The first type that holds every value of a column.
-TYPES = {
-    "integer": _whole(31),
-    "bigint": _whole(63),
-    "numeric": _matching(_WHOLE),
-    "float8": _matching(r"[-+]?(((0|[1-9]\d{0,16})(\.\d*)?|\.\d+)(e[-+]?\d\d?)?|nan|inf(inity)?)"),
-    "boolean": _matching("true|false"),
-    "date": _moment(_DATE),
-    "timestamp": _moment(_TIMESTAMP),
-    "timestamptz": _moment(rf"{_TIMESTAMP}(Z|[-+]\d\d(:?\d\d)?)"),
-}
-
-
-def proposed_returns(outputs: Sequence[str], delimiter: str, quotechar: str) -> str:
-    """Lines with an unusual number of fields are passed over here, and then named by the run itself."""
+def rows_of(outputs: Sequence[str], delimiter: str, quotechar: str) -> tuple[int, bytes]:
+    """The usual number of fields, and the rows that have it as COPY text. The run itself names the others."""
     rows = [row for output in outputs for row in _rows(output, delimiter, quotechar) if row not in ([], [""])]
     [(width, _)] = Counter(map(len, rows)).most_common(1) or [(1, 0)]
-    columns = [{row[n].strip(" ") for row in rows if len(row) == width} - {""} for n in range(width)]
-    return ", ".join(f"column{n} {_type_of(values)}" for n, values in enumerate(columns, 1))
+    fields = ([escape(field.encode(), b"\t\r\n") for field in row] for row in rows if len(row) == width)
+    return width, b"".join(b"\t".join(row) + b"\n" for row in fields)
+
+
+def proposed_returns(blocks: Iterable[bytes], width: int, delimiter: str) -> str:
+    """A run does not rewrite values such as NA or 1,234, so a column that has them is text."""
+    from stoperator.readers.printed import printed_types
+
+    types = enumerate(printed_types(blocks, width, delimiter, null=""), 1)
+    return ", ".join(f"column{n} {'text' if kind.rewrite else kind.name}" for n, kind in types)
 
 
 def _rows(output: str, delimiter: str, quotechar: str) -> list[list[str]]:
-    text = output[:_SAMPLE_CHARACTERS].rpartition("\n")[0] if len(output) > _SAMPLE_CHARACTERS else output
     if not quotechar:
-        return [line.removesuffix("\r").split(delimiter) for line in text.split("\n")]
-    try:
-        return list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, quotechar=quotechar))
-    except csv.Error:
-        return []
-
-
-def _type_of(values: set[str]) -> str:
-    return next((name for name, holds in TYPES.items() if values and all(map(holds, values))), "text")
+        return [line.removesuffix("\r").split(delimiter) for line in output.split("\n")]
+    rows: list[list[str]] = []
+    # The rows before a broken one still show the number of fields.
+    with suppress(csv.Error):
+        rows.extend(csv.reader(io.StringIO(output, newline=""), delimiter=delimiter, quotechar=quotechar))
+    return rows

@@ -26,7 +26,7 @@ from stoperator.client.local_files import FilePath, check_path, path_list
 from stoperator.client.trial import Trial, files_named_in, image_for
 from stoperator.client.upload import upload
 from stoperator.db.names import match_name
-from stoperator.errors import ConflictingArguments, MissingFile, WrongValue
+from stoperator.errors import ConflictingArguments, InputFileError, MissingFile, WrongValue
 from stoperator.harmless import harmless
 from stoperator.readers.options import Options
 from stoperator.readers.reader import read
@@ -39,7 +39,7 @@ class InputFile:
     content: FilePath | pa.RecordBatchReader
     delimiter: str | None
     quote: str
-    has_header: bool
+    has_header: bool | None
 
 
 def test(
@@ -124,12 +124,12 @@ def _uploaded(script: ScriptArguments, file: InputFile, context: Context) -> Dat
         else {}
     )
     texts = [name for name, kind in types.items() if kind.startswith(("text", "character"))]
-    if not file.has_header:
+    if file.has_header is False:
         texts = [f"column{n}" for n, name in enumerate(types, 1) if name in texts]
     rows = _read(script, file, texts)
     names = (
         list(types)
-        if not file.has_header
+        if file.has_header is False
         else [match_name(name, types) or name for name in rows.schema.names]
     )
     is_stand_in = len(rows.schema) == len(types) and set(names) == set(types)
@@ -151,7 +151,7 @@ def _read(script: ScriptArguments, file: InputFile, text_columns: list[str]) -> 
     check_path("input_data_file", file.content)
     check_type("data_file_delimiter", file.delimiter, str | None, "a str")
     check_type("data_file_quote_char", file.quote, str, "a str")
-    check_type("data_file_header", file.has_header, bool, "a bool")
+    check_type("data_file_header", file.has_header, bool | None, "a bool")
     path = arguments.local_path(script, file.content)
     if not os.path.exists(path):
         raise MissingFile(
@@ -160,4 +160,8 @@ def _read(script: ScriptArguments, file: InputFile, text_columns: list[str]) -> 
     # A tab is teradataml's default, but no one means it for a file that is called CSV.
     usual = None if ".csv" in map(str.lower, path.suffixes) else "\t"
     delimiter = usual if file.delimiter is None else file.delimiter
-    return read(path, Options(delimiter, file.quote, file.has_header, text_columns=text_columns))
+    try:
+        return read(path, Options(delimiter, file.quote, file.has_header, text_columns=text_columns))
+    except InputFileError as error:
+        error.hint = error.hint and error.hint.replace("read_file's header", "data_file_header")
+        raise

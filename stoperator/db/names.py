@@ -15,7 +15,7 @@ from stoperator.errors import UndefinedObject, UnknownColumn, WrongValue
 
 TEMPORARY_SCHEMA = "pg_temp"
 
-_NAME_BYTES = 63
+NAME_BYTES = 63
 _PART = r'"(?:[^"]|"")+"|[^".]+'
 _TABLE_NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
 
@@ -27,10 +27,10 @@ def quoted(*parts: str) -> str:
 
 
 def _check_length(name: str) -> None:
-    if len(name.encode()) > _NAME_BYTES:
+    if len(name.encode()) > NAME_BYTES:
         raise WrongValue(
             f"PostgreSQL would cut the name {name!r} short",
-            hint=f"Rename it, in at most {_NAME_BYTES} bytes.",
+            hint=f"Rename it, in at most {NAME_BYTES} bytes.",
         )
 
 

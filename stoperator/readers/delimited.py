@@ -11,14 +11,16 @@ from typing import TextIO
 from duckdb import DuckDBPyConnection
 
 from stoperator.errors import InputFileError
-from stoperator.readers.dates import as_dates
 from stoperator.readers.duck import LONGEST_ROW_BYTES, copy_text, make_room, matches, quoted
+from stoperator.readers.guess import guess_types
 from stoperator.readers.layout import Layout, find_layout
-from stoperator.readers.numbers import as_numbers
+from stoperator.readers.names import usable_names
 from stoperator.readers.options import Options, spelled
-from stoperator.readers.values import Column, Reading, as_boolean
+from stoperator.readers.values import Column, Reading
 
 HEAD_LINES = 200
+# Starts each of a workbook's number cells. To `str.strip` it is a blank, so the layout is found as without it.
+NUMBER_CELL = "\x1f"
 NUMBER_LIKE = r"[-+]?[\d.,]+"
 TOTAL = r"(?i)(grand )?totals?:?"
 
@@ -31,7 +33,7 @@ PROBLEMS = {
 
 
 def load_delimited(
-    database: DuckDBPyConnection, text: TextIO, spool: Path, options: Options
+    database: DuckDBPyConnection, text: TextIO, spool: Path, options: Options, is_workbook: bool = False
 ) -> list[tuple[str, Reading]]:
     """Fill the table `cells`, and say how to read each of the file's columns from it."""
     head = list(islice(text, HEAD_LINES + (options.skip_rows or 0)))
@@ -42,18 +44,24 @@ def load_delimited(
     if layout.is_all_quoted:
         _read_empty_as_null(database, layout)
 
-    cell = "(CASE c{0} WHEN '' THEN '' ELSE nullif(ltrim(c{0}), '') END)" if layout.spaced else "c{0}"
-    every = [Column(database, name or f"column{n}", cell.format(n)) for n, name in enumerate(layout.names, 1)]
+    def column(n: int, name: str) -> Column:
+        if is_workbook:
+            return Column(
+                database, name, f"ltrim(c{n}, '{NUMBER_CELL}')", f"starts_with(c{n}, '{NUMBER_CELL}')"
+            )
+        unspaced = f"(CASE c{n} WHEN '' THEN '' ELSE nullif(ltrim(c{n}), '') END)"
+        return Column(database, name, unspaced if layout.spaced else f"c{n}")
+
     # Spreadsheets add empty columns at the edges.
-    columns = [
-        column
-        for column, name in zip(every, layout.names, strict=True)
-        if name or options.header is False or column.first is not None
-    ]
+    names = {
+        n: name
+        for n, name in enumerate(layout.names, 1)
+        if name or options.header is False or column(n, name).first is not None
+    }
+    columns = list(map(column, names, usable_names(names)))
     typed = [column for column in columns if not options.keeps_text(column.name)]
-    numbers = as_numbers(typed, options.decimal, layout.delimiter)
-    readings = {c: numbers.get(c) or as_boolean(c) or as_dates(c, options.date_order) for c in typed}
-    _warn_of_strays([column for column in typed if not readings[column]])
+    readings = guess_types(typed, options, layout.delimiter)
+    _warn_of_strays([column for column in typed if column not in readings])
     return [(column.name, readings.get(column) or column.as_text()) for column in columns]
 
 

@@ -13,6 +13,7 @@ import duckdb
 
 LONGEST_ROW_BYTES = 32 << 20
 VECTOR_ROWS = 2048
+BATCH_ROWS = 16_384
 
 CONFIG = {
     "autoinstall_known_extensions": "false",
@@ -47,9 +48,11 @@ def copy_text(head: Iterable[str], rest: TextIO, path: Path) -> int:
     return path.stat().st_size // lines
 
 
-def make_room(database: duckdb.DuckDBPyConnection, columns: int, row_bytes: int) -> None:
+def make_room(
+    database: duckdb.DuckDBPyConnection, columns: int, row_bytes: int, least_megabytes: int = 400
+) -> None:
     """DuckDB spills to disk beyond its limit, but must hold blocks of each column and vectors of rows."""
-    megabytes = 400 + 3 * columns + (8 * VECTOR_ROWS * row_bytes >> 20)
+    megabytes = least_megabytes + 3 * columns + (8 * VECTOR_ROWS * row_bytes >> 20)
     database.execute(f"SET memory_limit = '{megabytes}MB'")
 
 

@@ -10,6 +10,7 @@ from duckdb import DuckDBPyConnection
 from stoperator.errors import InputFileError
 from stoperator.readers.dates import as_dates
 from stoperator.readers.duck import LONGEST_ROW_BYTES, copy_text, make_room, quoted
+from stoperator.readers.names import usable_names
 from stoperator.readers.numbers import as_number
 from stoperator.readers.options import Options
 from stoperator.readers.values import Column, Reading
@@ -57,7 +58,8 @@ def load_json(
     )
     fields = f"SELECT json_extract({MARKED}, [{pointers}]) AS fields FROM objects"
     database.execute(f"CREATE TABLE cells AS SELECT {cells} FROM ({fields})")
-    return [(key, _reading(Column(database, key, f"c{n}"), options)) for n, key in enumerate(keys, 1)]
+    names = usable_names(dict(enumerate(keys, 1)))
+    return [(name, _reading(Column(database, name, f"c{n}"), options)) for n, name in enumerate(names, 1)]
 
 
 def _reading(json: Column, options: Options) -> Reading:
@@ -69,7 +71,7 @@ def _reading(json: Column, options: Options) -> Reading:
     if json.all_match(r"-?\d.*|NaN|-?Infinity"):
         return as_number(json)
     if json.all_match("true|false"):
-        return json.reading("v::BOOLEAN")
+        return json.reading("v::BOOLEAN", "boolean")
     if json.find("v[1] IN ('{', '[')"):
         return Reading(json.text, "jsonb")
-    return as_dates(text, options.date_order) or text.as_text()
+    return as_dates(text, options) or text.as_text()

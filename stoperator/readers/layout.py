@@ -77,11 +77,6 @@ def find_layout(head: list[str], options: Options) -> Layout:
             hint=f"Give {spelled('header', True)} or {spelled('header', False)}. "
             f"If it is a title, give {spelled('skip_rows', header.number)}.",
         )
-    if repeated := [name for name, count in Counter(header.cells).items() if name and count > 1]:
-        raise InputFileError(
-            f"{header} names two columns {repeated[0]!r}",
-            hint=f"Rename one. If the row is data, give {spelled('header', False)}.",
-        )
     if start:
         warnings.warn(f"skipped as a title: {', '.join(map(str, rows[:start]))}", stacklevel=2)
     names = header.cells[: max(header.extent, width)]

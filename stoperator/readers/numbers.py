@@ -1,8 +1,9 @@
-"""Numbers in a file. No digit is lost, and the decimal mark is never guessed."""
+"""Numbers in text. No digit is lost, and the decimal mark is never guessed."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from stoperator.readers.duck import matches, quoted
 from stoperator.readers.options import spelled
@@ -23,53 +24,82 @@ def _pattern(mark: str) -> str:
     return rf"[-{MINUS}]?({whole}([{mark}]\d+)?|[{mark}]\d+|{scientific}|inf|Inf|Infinity)|nan|NaN"
 
 
+NUMBER = "|".join(map(_pattern, ".,"))
+
+
 def as_numbers(columns: Sequence[Column], mark: str | None, delimiter: str) -> dict[Column, Reading]:
     """Read the columns that hold numbers. One whose decimal mark is clear settles it for the others."""
-    readings = {column: as_number(column) for column in columns if column.all_match(INTEGER)}
+    readings = {column: _as_integers(column) for column in columns if column.all_match(INTEGER)}
     fitting = {
         column: marks
         for column in columns
-        if column not in readings and (marks := [m for m in mark or ".," if column.all_match(_pattern(m))])
+        if column not in readings
+        and (marks := [m for m in mark or ".," if _written(column).all_match(_pattern(m))])
     }
     shown = {
         marks[0]
         for column, marks in fitting.items()
-        if len(marks) == 1 and column.find(f"contains(v, '{marks[0]}')")
+        if len(marks) == 1 and _written(column).find(f"contains(v, '{marks[0]}')")
     }
     for column, marks in fitting.items():
-        if chosen := mark or _decimal_mark(column, marks, shown, delimiter):
-            digits = f"translate(v, {quoted(MINUS + chosen + OTHER_MARK[chosen] + GROUP_MARKS)}, '-.')"
-            readings[column] = as_number(column, digits)
+        if (
+            reading := _with_mark(column, mark)
+            if mark
+            else _with_evident_mark(column, marks, shown, delimiter)
+        ):
+            readings[column] = reading
     return readings
 
 
-def _decimal_mark(column: Column, marks: list[str], shown: set[str], delimiter: str) -> str | None:
+def _written(column: Column) -> Column:
+    """With a 0 for each of a workbook's number cells, which say nothing of the mark in its text cells."""
+    if column.is_number_cell is None:
+        return column
+    return replace(column, text=f"if({column.is_number_cell}, '0', {column.text})")
+
+
+def _with_evident_mark(column: Column, marks: list[str], shown: set[str], delimiter: str) -> Reading | None:
     """None for a column that is better left as text."""
-    with_comma = column.find("contains(v, ',')")
-    remedy = f"{spelled('decimal', '.')} or {spelled('decimal', ',')}"
+    if marks == ["."]:
+        return _with_mark(column, ".")
+    written = _written(column)
+    with_comma = written.find("contains(v, ',')")
     if marks == [","]:
         if with_comma and delimiter == ",":
-            raise column.doubt("could be a number or a list", with_comma, spelled("decimal", ","))
+            return column.doubt("could be a number or a list", with_comma, spelled("decimal", ","))
         # 192.168.100.200 is a number only in a file that has decimal commas.
-        return "," if "," in shown else None
-    if marks == ["."]:
-        return "."
+        return _with_mark(column, ",") if "," in shown else None
     if len(shown) == 1:
-        return next(iter(shown))
+        return _with_mark(column, next(iter(shown)))
     # Semicolons come from places where 1.234 is over a thousand.
-    if doubtful := with_comma or ((shown or delimiter == ";") and column.find("contains(v, '.')")):
-        raise column.doubt("could have a decimal mark or a thousands separator", doubtful, remedy)
-    return "."
+    if doubtful := with_comma or ((shown or delimiter == ";") and written.find("contains(v, '.')")):
+        remedy = f"{spelled('decimal', '.')} or {spelled('decimal', ',')}"
+        return column.doubt("could have a decimal mark or a thousands separator", doubtful, remedy)
+    return _with_mark(column, ".")
+
+
+def _with_mark(column: Column, mark: str) -> Reading:
+    if mark == "." and not column.find(f"regexp_matches(v, {quoted(f'[{MINUS},{GROUP_MARKS}]')})"):
+        return as_number(column)
+    digits = f"translate(v, {quoted(MINUS + mark + OTHER_MARK[mark] + GROUP_MARKS)}, '-.')"
+    if column.is_number_cell:
+        digits = f"if({column.is_number_cell}, v, {digits})"
+    return replace(as_number(column, digits), is_standard=f"{digits} = v")
+
+
+def _as_integers(column: Column) -> Reading:
+    fits = column.all("try_cast(v AS BIGINT) IS NOT NULL")
+    return column.reading("v::BIGINT", "bigint") if fits else column.reading("v", "numeric")
 
 
 def as_number(column: Column, digits: str = "v") -> Reading:
     """The type that holds every value exactly. `digits` is the value with a point and no grouping."""
     if column.all(f"{matches(digits, INTEGER)} AND try_cast({digits} AS BIGINT) IS NOT NULL"):
-        return column.reading(f"{digits}::BIGINT")
+        return column.reading(f"{digits}::BIGINT", "bigint")
     double = f"try_cast({digits} AS DOUBLE)"
     significant = f"trim(regexp_replace({digits}, '[eE].*|\\D', '', 'g'), '0')"
     in_range = f"abs({double}) BETWEEN 1e-307 AND 1e308 OR {significant} = ''"
     exact = f"{double}::VARCHAR = {digits} OR (length({significant}) <= 15 AND ({in_range}))"
     if column.find("regexp_matches(v, '[a-zA-Z]')") and column.all(exact):
-        return column.reading(f"{digits}::DOUBLE")
+        return column.reading(f"{digits}::DOUBLE", "double precision")
     return column.reading(digits, "numeric")

@@ -16,6 +16,7 @@ _FLAGS = {
     "encoding": "--input-encoding",
     "skip_rows": "--skip-rows",
     "date_order": "--date-order",
+    "latest_year": "--latest-year",
     "decimal": "--decimal",
     "text_columns": "--text-column",
     "sheet": "--sheet",
@@ -33,6 +34,7 @@ class Options:
     decimal: str | None = None
     text_columns: Collection[str] = ()
     sheet: str | None = None
+    latest_year: int | None = None
 
     def __post_init__(self) -> None:
         marks = [mark for mark in (self.delimiter, self.quote or None) if mark is not None]
@@ -42,6 +44,8 @@ class Options:
             raise InvalidOption("the file's quote must be an ASCII character")
         if self.date_order not in (None, *DATE_ORDERS):
             raise InvalidOption(f"the date order is dmy, mdy or ymd, not {self.date_order!r}")
+        if self.latest_year is not None and self.latest_year not in range(1000, 10_000):
+            raise InvalidOption(f"the latest year is a number of four digits, not {self.latest_year!r}")
         if self.decimal not in (None, ".", ","):
             raise InvalidOption(f"the decimal mark is '.' or ',', not {self.decimal!r}")
         if (self.skip_rows or 0) < 0:

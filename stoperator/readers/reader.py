@@ -6,32 +6,37 @@ import gzip
 import os
 import re
 import tempfile
+import warnings
+import zipfile
 import zlib
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
 import duckdb
 import pyarrow as pa
-import pyarrow.parquet
 from python_calamine import CalamineError
 
 from stoperator.db.names import column_named
 from stoperator.engine.temporary import own_prefix
-from stoperator.errors import InputFileError
+from stoperator.errors import InputFileError, InvalidOption
 from stoperator.guest.csv_copy import TYPE_KEY
 from stoperator.readers import workbook
 from stoperator.readers.delimited import load_delimited
-from stoperator.readers.duck import connect
+from stoperator.readers.duck import BATCH_ROWS, connect
 from stoperator.readers.json_lines import load_json
 from stoperator.readers.options import Options, spelled
+from stoperator.readers.parquet import read_parquet
+from stoperator.readers.values import Reading
 
-BATCH_ROWS = 16_384
 PARQUET = (".parquet", ".pq")
 JSON = (".jsonl", ".ndjson", ".json")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+
+_Load = Callable[[duckdb.DuckDBPyConnection, TextIO, Path, Options], list[tuple[str, Reading]]]
 
 
 def read_file(
@@ -43,6 +48,7 @@ def read_file(
     skip_rows: int | None = None,
     encoding: str = "utf-8-sig",
     date_order: str | None = None,
+    latest_year: int | None = None,
     decimal: str | None = None,
     text_columns: str | Collection[str] = (),
     sheet: str | None = None,
@@ -55,7 +61,9 @@ def read_file(
     [{'id': '1', 'name': 'Old Macdonald Had A Farm'}]
     """
     texts = (text_columns,) if isinstance(text_columns, str) else tuple(text_columns)
-    options = Options(delimiter, quote, header, skip_rows, encoding, date_order, decimal, texts, sheet)
+    options = Options(
+        delimiter, quote, header, skip_rows, encoding, date_order, decimal, texts, sheet, latest_year
+    )
     return read_as_asked(Path(path), options)
 
 
@@ -63,16 +71,30 @@ def read_as_asked(path: Path, options: Options, declared_text: Collection[str] =
     """Refuses an option that would do nothing. `declared_text` are a table's text columns, which the file may lack."""
     ending = ending_of(path)
     if ending in PARQUET:
-        options.allow_only("Parquet")
+        options.allow_only("Parquet", "text_columns")
     elif ending in JSON:
-        options.allow_only("JSON", "encoding", "date_order", "text_columns")
+        options.allow_only("JSON", "encoding", "date_order", "latest_year", "text_columns")
     elif ending in WORKBOOKS:
-        options.allow_only("a workbook", "sheet", "header", "skip_rows", "date_order", "text_columns")
+        options.allow_only(
+            "a workbook",
+            "sheet",
+            "header",
+            "skip_rows",
+            "date_order",
+            "latest_year",
+            "decimal",
+            "text_columns",
+        )
     else:
         Options(sheet=options.sheet).allow_only("a text file")
     rows = read(path, options, declared_text)
     for name in options.text_columns:
-        column_named(name, rows.schema.names, owner=str(path))
+        field = rows.schema.field(column_named(name, rows.schema.names, owner=str(path)))
+        if field.type not in (pa.string(), pa.large_string()):
+            raise InvalidOption(
+                f"{spelled('text_columns', (name,))} does not apply to a Parquet column of type {field.type}",
+                hint="Leave it out. In Parquet it is for times in nanoseconds.",
+            )
     return rows
 
 
@@ -97,31 +119,32 @@ def _schema_then_batches(path: Path, options: Options) -> Generator[pa.Schema | 
     ending = ending_of(path)
     with _errors_naming(path):
         if ending in PARQUET:
-            yield from _parquet(path)
+            yield from read_parquet(path, options)
         elif ending in WORKBOOKS:
-            yield from _text(*workbook.as_csv(path, options))
+            yield from _text(*workbook.as_csv(path, options), partial(load_delimited, is_workbook=True))
         else:
             opener = gzip.open if path.suffix.lower() == ".gz" else open
-            yield from _text(opener(path, "rt", encoding=options.encoding), options, is_json=ending in JSON)
+            load = load_json if ending in JSON else load_delimited
+            yield from _text(opener(path, "rt", encoding=options.encoding), options, load)
 
 
-def _parquet(path: Path) -> Iterator[pa.Schema | pa.RecordBatch]:
-    # Not DuckDB, which rounds decimals of over 38 digits to doubles.
-    with path.open("rb") as file:
-        table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        yield table.schema_arrow
-        yield from table.iter_batches(BATCH_ROWS, use_threads=False)
-
-
-def _text(text: TextIO, options: Options, is_json: bool = False) -> Iterator[pa.Schema | pa.RecordBatch]:
+def _text(text: TextIO, options: Options, load: _Load) -> Iterator[pa.Schema | pa.RecordBatch]:
     """DuckDB sees only our copy, so a name is never a glob or a URL to it, and a pipe will do."""
-    load = load_json if is_json else load_delimited
     with text, tempfile.TemporaryDirectory(prefix=own_prefix()) as scratch, connect(scratch) as database:
         columns = load(database, text, Path(scratch, "input"), options)
+        for _, reading in columns:
+            if reading.doubt:
+                raise reading.doubt
+            if reading.loss:
+                warnings.warn(reading.loss, stacklevel=2)
         values = ", ".join(f"{reading.expression} AS r{n}" for n, (_, reading) in enumerate(columns))
         batches = database.sql(f"SELECT {values} FROM cells").to_arrow_reader(BATCH_ROWS)
         schema = pa.schema(
-            pa.field(name, kind, metadata=reading.postgresql_type and {TYPE_KEY: reading.postgresql_type})
+            pa.field(
+                name,
+                kind,
+                metadata={TYPE_KEY: reading.type} if reading.type in ("numeric", "jsonb") else None,
+            )
             for (name, reading), kind in zip(columns, batches.schema.types, strict=True)
         )
         yield schema
@@ -141,7 +164,15 @@ def _errors_naming(path: Path) -> Iterator[None]:
             f"{cannot}: {error}",
             hint=f"Save it as UTF-8, or name its encoding, as in {spelled('encoding', 'cp1252')} or utf-16.",
         ) from None
-    except (OSError, EOFError, zlib.error, duckdb.Error, pa.ArrowException, CalamineError) as error:
+    except (
+        OSError,
+        EOFError,
+        zlib.error,
+        zipfile.BadZipFile,
+        duckdb.Error,
+        pa.ArrowException,
+        CalamineError,
+    ) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         # DuckDB would name our copy.
         cause = re.sub(r' in file ".*?"', "", cause)

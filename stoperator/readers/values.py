@@ -1,4 +1,4 @@
-"""The type of a column of text. Every value has a say, and a column stays text unless all of them agree."""
+"""A column of text in DuckDB, and how to read it."""
 
 from __future__ import annotations
 
@@ -16,12 +16,23 @@ from stoperator.readers.options import spelled
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")
 
 
+def value_of(text: str) -> str:
+    """SQL for a cell without its blanks, or NULL if it is missing."""
+    return f"(CASE WHEN trim({text}) NOT IN ({', '.join(map(quoted, MISSING))}) THEN trim({text}) END)"
+
+
 @dataclass(frozen=True)
 class Reading:
-    """How to read a column: a DuckDB expression, and the PostgreSQL type where Arrow has none like it."""
+    """How to read a column: a DuckDB expression, and the PostgreSQL type of its values."""
 
     expression: str
-    postgresql_type: str | None = None
+    type: str
+    # A condition on `v`: PostgreSQL reads the value as we do, whatever its settings. None if it always does.
+    is_standard: str | None = None
+    # Why the column is left as text, though it looks typed.
+    doubt: InputFileError | None = None
+    # A warning, if the type cannot hold every digit.
+    loss: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,11 +42,12 @@ class Column:
     database: DuckDBPyConnection
     name: str
     text: str
+    # SQL that tells a workbook's number cells, which have a decimal point whatever its text cells have.
+    is_number_cell: str | None = None
 
     @property
     def value(self) -> str:
-        trimmed = f"trim({self.text})"
-        return f"(CASE WHEN {trimmed} NOT IN ({', '.join(map(quoted, MISSING))}) THEN {trimmed} END)"
+        return value_of(self.text)
 
     @cached_property
     def first(self) -> str | None:
@@ -43,8 +55,7 @@ class Column:
 
     def find(self, condition: str) -> str | None:
         """The first value for which `condition`, on `v`, holds."""
-        values = f"SELECT {self.value} AS v FROM cells"
-        query = f"FROM ({values}) WHERE v IS NOT NULL AND ({condition}) LIMIT 1"
+        query = f"SELECT {self.value} AS v FROM cells WHERE v IS NOT NULL AND ({condition}) LIMIT 1"
         return next((value for (value,) in self.database.execute(query).fetchall()), None)
 
     def all(self, condition: str) -> bool:
@@ -54,19 +65,22 @@ class Column:
         # Most columns fail on their first value, which spares a query.
         return bool(re.fullmatch(pattern, self.first or "", re.ASCII)) and self.all(matches("v", pattern))
 
-    def reading(self, expression: str, postgresql_type: str | None = None) -> Reading:
+    def reading(self, expression: str, type: str, is_standard: str | None = None) -> Reading:
         """`expression` is on `v`, as a condition is."""
-        return Reading(re.sub(r"\bv\b", lambda _: self.value, expression), postgresql_type)
+        return Reading(re.sub(r"\bv\b", lambda _: self.value, expression), type, is_standard)
 
     def as_text(self) -> Reading:
-        return Reading(self.text)
+        return Reading(self.text, "text")
 
-    def doubt(self, problem: str, value: str | None, remedy: str) -> InputFileError:
-        return InputFileError(
+    def doubt(self, problem: str, value: str | None, remedy: str) -> Reading:
+        error = InputFileError(
             f'column "{self.name}": {value!r} {problem}',
             hint=f"Give {remedy}, or keep the column as it is with {spelled('text_columns', (self.name,))}.",
         )
+        return Reading(self.text, "text", doubt=error)
 
 
-def as_boolean(column: Column) -> Reading | None:
-    return column.reading("v::BOOLEAN") if column.all_match("(?i:true|false)") else None
+def cut_to_microseconds(column: str, value: str, can_be_text: bool = True) -> str:
+    """The warning, for a file of any format."""
+    remedy = f" To keep every digit, give {spelled('text_columns', (column,))}." if can_be_text else ""
+    return f'column "{column}": values such as {value!r} are cut to microseconds, as PostgreSQL holds no more.{remedy}'

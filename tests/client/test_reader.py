@@ -3,7 +3,8 @@ import os
 import signal
 import tempfile
 import threading
-from datetime import UTC, date, datetime
+import zipfile
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
 import openpyxl
@@ -90,6 +91,8 @@ def test_spellings_of_one_table(read, content):
         (["2024-01-02T05:30:00.5+05:30"], "timestamptz", [datetime(2024, 1, 2, 0, 0, 0, 500000, UTC)]),
         (["2024-01-02 10:00Z", "2024-01-02 10:00"], "text", None),
         (["2024-01-02", "2024-02-30"], "text", None),
+        (["0000-01-01"], "text", None),
+        (["0000-01-01 10:00:00"], "text", None),
         (["1"] * 30000 + ["01"], "text", None),
         (["+4912345", "+331234"], "text", None),
         (["12E3", "1E5"], "text", None),
@@ -112,7 +115,14 @@ def test_types(read, values, kind, expected):
         ("x;y\n1.234;a\n", "--decimal", {"decimal": ","}, [1234]),
         ('x,y\n"1,5",a\n', "list", {"decimal": ","}, ["1.5"]),
         ("x,y;z\na,b;c\n", "--input-delimiter", {"delimiter": ","}, ["a"]),
-        ("a,a\nb,c\n", "two columns 'a'", {"header": False}, ["a", "b"]),
+        (
+            "x\n6/17/68\n5/25/21\n",
+            "'6/17/68' has a two-digit year.*--latest-year",
+            {"latest_year": 2025},
+            [date(1968, 6, 17), date(2021, 5, 25)],
+        ),
+        ("x\n17-Jun-68 10:00\n", "two-digit year", {"latest_year": 2068}, [datetime(2068, 6, 17, 10)]),
+        ("x\n20-11-67\n", "two-digit year", {"text_columns": "x"}, ["20-11-67"]),
         ("x,2024\na,1\n", "--header", {"header": True}, ["a"]),
         ("1,2\n3,4\n", "--no-header", {"header": False}, [1, 3]),
         ("1,2\n3,4\nx,y,z\n5,6,7\n8,9,0\n", "row 1.*fewer", {"skip_rows": 2}, [5, 8]),
@@ -170,8 +180,8 @@ def test_an_option_that_would_do_nothing_is_refused(read):
         read(CLEAN, text_columns=["prise"])
     with pytest.raises(InvalidOption, match=r"--skip-rows 1 .* JSON"):
         read('{"a": 1}', "t.jsonl", skip_rows=1)
-    with pytest.raises(InvalidOption, match=r"--text-column a .* Parquet"):
-        read("", "t.parquet", text_columns=["a"])
+    with pytest.raises(InvalidOption, match=r"--decimal .* Parquet"):
+        read("", "t.parquet", decimal=",")
 
 
 def test_a_skipped_title_is_announced(read):
@@ -282,6 +292,7 @@ def test_no_copy_is_left_behind(read, tmp_path, monkeypatch):
         {"delimiter": '"'},
         {"date_order": "x"},
         {"decimal": "x"},
+        {"latest_year": 25},
         {"encoding": "x"},
         {"skip_rows": -1},
         {"sheet": "Q1"},
@@ -316,3 +327,123 @@ def test_a_workbooks_sheet_is_read_like_any_table(tmp_path):
     path.write_text("id\n1\n")
     with pytest.raises(InputFileError, match="cannot read"):
         read_file(path)
+
+
+def workbook(tmp_path, *rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(tmp_path / "book.xlsx")
+    return tmp_path / "book.xlsx"
+
+
+def parquet(tmp_path, table, **options):
+    pyarrow.parquet.write_table(pa.table(table), tmp_path / "t.parquet", **options)
+    return tmp_path / "t.parquet"
+
+
+def test_a_workbooks_text_cells_have_either_decimal_mark_and_its_number_cells_keep_their_value(tmp_path):
+    path = workbook(tmp_path, ["a", "b", "c", "t"], ["1234,5", 1.234, "1.234", 2.5], [1.234, 2, 7, "x"])
+    wanted = {"a": ["1234.5", "1.234"], "b": ["1.234", "2"], "c": [1234, 7], "t": ["2.5", "x"]}
+    assert read_file(path).read_all().to_pydict() == wanted
+    assert read_file(path, decimal=",").read_all().to_pydict() == wanted
+    path = workbook(tmp_path, ["a"], ["1,234"], [None], [0.5])
+    with pytest.raises(InputFileError, match="--decimal"):
+        read_file(path)
+    assert read_file(path, decimal=",").read_all()["a"].to_pylist() == ["1.234", "0.5"]
+    assert read_file(path, decimal=".").read_all()["a"].to_pylist() == ["1234", "0.5"]
+
+
+def test_a_workbook_whose_zip_headers_differ_on_the_time(tmp_path):
+    path = workbook(tmp_path, ["a"], [1])
+    content = bytearray(path.read_bytes())
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            content[member.header_offset + 10] ^= 1
+    path.write_bytes(content)
+    assert read_file(path).read_all().to_pydict() == {"a": [1]}
+    path.write_bytes(content[:-100])
+    with pytest.raises(InputFileError, match="zip"):
+        read_file(path)
+
+
+@pytest.mark.parametrize("format", ["csv", "xlsx", "parquet"])
+def test_names_that_a_table_cannot_have_are_numbered_or_cut(tmp_path, format):
+    written = ["a", "a", "A_2", "é" * 40, "é" * 41, "", "column6", "xmin"]
+    if format == "csv":
+        path = tmp_path / "t.csv"
+        path.write_text(",".join(written) + "\n0,1,2,3,4,5,6,7\n", "utf-8")
+    elif format == "xlsx":
+        path = workbook(tmp_path, written, range(8))
+    else:
+        path = parquet(tmp_path, pa.table([[n] for n in range(8)], names=written))
+    with pytest.warns(UserWarning, match="column 2, 'a', is repeated, so it is named 'a_3'.*over 63 bytes"):
+        [row] = read_file(path).read_all().to_pylist()
+    names = ["a", "a_3", "A_2", "é" * 31, "é" * 30 + "_2", "column6_2", "column6", "xmin_2"]
+    assert list(row.items()) == list(zip(names, range(8), strict=True))
+
+
+def test_a_long_json_key_is_cut(read):
+    with pytest.warns(UserWarning, match="over 63 bytes"):
+        assert read(f'{{"{"k" * 70}": 1, "": 2}}', "t.jsonl").to_pylist() == [{"k" * 63: 1, "column2": 2}]
+
+
+@pytest.mark.filterwarnings("error")
+def test_sparks_timestamps_keep_any_year(tmp_path):
+    moments = [datetime(9999, 12, 31, 23, 59, 59, 999999), datetime(1, 1, 1), None] * 6000
+    table = {"at": moments, "nested": [{"all": [moment]} for moment in moments]}
+    path = parquet(tmp_path, table, use_deprecated_int96_timestamps=True, row_group_size=7000)
+    assert read_file(path).read_all().to_pydict() == table
+    assert read_file(path, text_columns="at").read_all()["at"][0].as_py() == "9999-12-31 23:59:59.999999000"
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "is_int96", "cut", "text"),
+    [
+        (pa.timestamp("ns"), -1, False, datetime(1969, 12, 31, 23, 59, 59, 999999), "1969-12-31 23:59:59.999999999"),
+        (pa.timestamp("ns"), -1, True, datetime(1969, 12, 31, 23, 59, 59, 999999), "1969-12-31 23:59:59.999999999"),
+        (pa.timestamp("ns", "Asia/Tokyo"), 1007, False, datetime(1970, 1, 1, 0, 0, 0, 1, UTC),
+         "1970-01-01 00:00:00.000001007Z"),
+        (pa.time64("ns"), 1999, False, time(microsecond=1), "00:00:00.000001999"),
+        (pa.duration("ns"), -1999, False, timedelta(microseconds=-1), "-1999 ns"),
+    ],
+)  # fmt: skip
+def test_nanoseconds_are_cut_with_a_warning_or_kept_as_text(tmp_path, kind, count, is_int96, cut, text):
+    table = {"t": pa.array([None, count], kind), "n": [1, 2]}
+    path = parquet(tmp_path, table, use_deprecated_int96_timestamps=is_int96)
+    with pytest.warns(UserWarning, match=f"'{text}' are cut to microseconds.*--text-column t"):
+        rows = read_file(path).read_all()
+    assert (rows["t"].type.unit, rows["t"].to_pylist()) == ("us", [None, cut])
+    assert read_file(path, text_columns="t").read_all()["t"].to_pylist() == [None, text]
+    with pytest.raises(InvalidOption, match=r"--text-column n .* Parquet"):
+        read_file(path, text_columns="n")
+
+
+def test_nanoseconds_are_cut_inside_nested_values(tmp_path):
+    def nested(unit, count):
+        kind = pa.timestamp(unit)
+        return pa.table(
+            {
+                "list": pa.array([None, [count, None]], pa.list_(kind)),
+                "large": pa.array([[], [count]], pa.large_list(kind)),
+                "fixed": pa.array([[None], [count]], pa.list_(kind, 1)),
+                "map": pa.array([None, [("k", count)]], pa.map_(pa.string(), kind)),
+                "struct": pa.array([None, {"t": count, "n": 1}], pa.struct({"t": kind, "n": pa.int8()})),
+            }
+        )
+
+    with pytest.warns(UserWarning, match="cut to microseconds") as said:
+        rows = read_file(parquet(tmp_path, nested("ns", 1999))).read_all()
+    assert (rows.to_pydict(), len(said)) == (nested("us", 1).to_pydict(), 5)
+
+
+def test_a_timestamp_past_9999_inside_a_struct_is_passed_on(tmp_path):
+    table = pa.table({"s": pa.array([{"t": 2**58}], pa.struct({"t": pa.timestamp("us")}))})
+    assert read_file(parquet(tmp_path, table)).read_all().equals(table)
+
+
+@pytest.mark.parametrize("day", ["2024-01-13T", "13.01.2024 "])
+def test_nanoseconds_in_text_are_cut_with_a_warning(read, day):
+    with pytest.warns(UserWarning, match="cut to microseconds.*--text-column x"):
+        found = one_column(read, [f"{day}23:59:59.999999999"])
+    assert found == ("timestamp", [datetime(2024, 1, 13, 23, 59, 59, 999999)])

@@ -2,6 +2,7 @@
 
 import datetime
 import sys
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -10,7 +11,7 @@ from support import run
 import stoperator
 from stoperator import DataFrame, Script, create_context, execute_sql, read_file, resources
 from stoperator.client.trial import files_named_in
-from stoperator.client.trial_returns import proposed_returns
+from stoperator.client.trial_returns import proposed_returns, rows_of
 
 SCRIPTS = resources.DATA / "scripts"
 
@@ -179,7 +180,7 @@ def test_with_no_returns_it_proposes_them(mode, capsys):
     )
     assert rows(script.test_script()) == [("007", 2, 2.5)]
     assert capsys.readouterr().err.splitlines() == [
-        "Proposed returns: 'column1 text, column2 integer, column3 float8'", "stderr of AMP 0:", "  hello",
+        "Proposed returns: 'column1 text, column2 bigint, column3 numeric'", "stderr of AMP 0:", "  hello",
     ]  # fmt: skip
     script.script_command = "echo broken >&2; exit 1"
     with pytest.raises(stoperator.ScriptFailed, match="broken"):
@@ -189,23 +190,35 @@ def test_with_no_returns_it_proposes_them(mode, capsys):
 @pytest.mark.parametrize(
     ("values", "kind"),
     [
-        (["1", "", " -2 "], "integer"),
-        (["1", "3000000000"], "bigint"),
-        (["1" * 30], "numeric"),
-        (["1", "1e-05", "nan", ".5"], "float8"),
-        (["True", "false"], "boolean"),
-        (["2024-02-29"], "date"),
-        (["2024-02-29 10:00:00.5"], "timestamp"),
-        (["2024-02-29T10:00:00+01"], "timestamptz"),
-        (["2023-02-29"], "text"),
-        (["1", "007"], "text"),
-        (["1e999"], "text"),
+        (["1", "", " -2 "], "bigint"),
+        (["1", "1e-05", "nan", ".5"], "double precision"),
+        (["3 Feb 2024", "2024/2/4"], "date"),
+        (["1", "NA"], "text"),
+        (["1,234.5"], "text"),
+        (["13.01.2024"], "text"),
         ([""], "text"),
     ],
 )
-def test_proposed_types(values, kind):
-    output = "".join(f'"a\n,b",{value}\r\n' for value in values)
-    assert proposed_returns([output, "\n"], ",", '"') == f"column1 text, column2 {kind}"
+def test_a_type_is_proposed_only_if_a_run_reads_the_values(values, kind):
+    output = "".join(f'"a\n,b","{value}"\r\n' for value in values)
+    width, block = rows_of([output, "\n"], ",", '"')
+    assert proposed_returns([block], width, ",") == f"column1 text, column2 {kind}"
+
+
+def test_the_middle_of_a_long_output_has_a_say_in_the_proposal():
+    command = "seq 200000; echo 007; seq 200000"
+    script = Script(pd.DataFrame({"n": [1]}), script_command=command, returns={})
+    assert script.test_script(exec_mode="local").column1[200000] == "007"
+
+
+def test_a_first_row_of_data_is_not_taken_for_the_header(tmp_path):
+    (tmp_path / "in.csv").write_text("1,a\n2,b\n")
+    script = Script(script_command="cat", returns="n int, t text")
+    tried = partial(script.test_script, input_data_file=tmp_path / "in.csv", exec_mode="local")
+    with pytest.raises(stoperator.errors.InputFileError, match="data_file_header=False"):
+        tried()
+    assert sorted(rows(tried(data_file_header=False))) == [(1, "a"), (2, "b")]
+    assert rows(tried(data_file_header=True)) == [(2, "b")]
 
 
 def test_the_files_that_a_command_names():

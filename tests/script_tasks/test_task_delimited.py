@@ -59,8 +59,7 @@ def test_types_are_inferred_from_every_row(task, rows, columns):
     command = r"""seq 60000 | sed 's/$/\t1\t2024-01-02\t5\t/'; printf '3000000000\t0.5\t\t007\t\n'"""
     task(command=command)
     assert list(columns().items()) == [
-        (f"column{n}", kind)
-        for n, kind in enumerate(["bigint", "double precision", "date", "text", "text"], 1)
+        (f"column{n}", kind) for n, kind in enumerate(["bigint", "numeric", "date", "text", "text"], 1)
     ]
     assert (rows()[0], rows()[-1]) == (
         (1, 1, date(2024, 1, 2), "5", None),
@@ -70,7 +69,7 @@ def test_types_are_inferred_from_every_row(task, rows, columns):
 
 def test_an_inferred_type_rounds_nothing(task, rows):
     task(command=r"printf '0.30000000000000004\t0.1234567890123456789\n'")
-    assert rows() == [(0.30000000000000004, Decimal("0.1234567890123456789"))]
+    assert rows() == [(Decimal("0.30000000000000004"), Decimal("0.1234567890123456789"))]
 
 
 def test_missing_columns_are_an_error_or_null(task, rows):

@@ -1,10 +1,9 @@
 """For scripts in other languages: the inputs as delimited files, the first on stdin, and the output on stdout."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import closing
-from decimal import Decimal
+from dataclasses import replace
 
-from stoperator.client.trial_returns import TYPES
 from stoperator.db.connection import Connection
 from stoperator.db.rows import TableColumn, WrittenTable
 from stoperator.engine.plan import Column
@@ -15,14 +14,6 @@ from stoperator.errors import InvalidReturns
 from stoperator.jobs.scripts import commands, outputs
 from stoperator.jobs.scripts.sources import Source, naming
 from stoperator.jobs.scripts.task import ScriptTask
-
-
-def _is_float(text: str) -> object:
-    """Not if a float would round it."""
-    return TYPES["float8"](text) and (len(text) <= 15 or Decimal(repr(float(text))) == Decimal(text))
-
-
-_TYPES = [*(TYPES | {"float8": _is_float}).items(), ("numeric", TYPES["float8"])]
 
 
 def lay_out_inputs(run: TableRun, inputs: Mapping[str, Source]) -> None:
@@ -55,7 +46,9 @@ def printed_table(
         columns = declared[:width] if may_lack_some else declared
     checked = rows.checked(columns, run.plan)
     run.rows_out = checked.count
-    types = _types(checked, len(columns)) if declared is None else [column.type for column in columns]
+    types = [column.type for column in columns]
+    if declared is None:
+        types, checked = _typed(checked, len(columns))
     names = [column.name for column in columns]
     inferred = list(map(TableColumn, names, types))
     return outputs.written_table(connection, task.into, inferred, declared, names, checked)
@@ -77,30 +70,15 @@ def _width(rows: outputs.Rowset, line_limit: int) -> int | None:
     return text.partition("\n")[0].count(rows.wire.delimiter) + 1
 
 
-def _types(rows: outputs.Checked, width: int) -> list[str]:
-    """For each column, the first type that holds all its values. When one gives way, the next is tried on all."""
-    candidates = [list(_TYPES) for _ in range(width)]
-    has_values = [False] * width
-    is_settled = False
-    while not is_settled:
-        is_settled = True
-        for number, fields in enumerate(_fields(rows)):
-            for place, left in enumerate(candidates):
-                values = set(fields[place::width]) - {"\\N" if rows.wire.quotechar else ""} if left else set()
-                has_values[place] |= bool(values)
-                while left and not all(left[0][1](value.strip(" ")) for value in values):
-                    del left[0]
-                    is_settled &= number == 0
-    return [
-        left[0][0] if left and has_some else "text"
-        for left, has_some in zip(candidates, has_values, strict=True)
-    ]
+def _typed(rows: outputs.Checked, width: int) -> tuple[list[str], outputs.Checked]:
+    """The columns' types, and the rows spelled so that PostgreSQL reads them as those."""
+    from stoperator.readers.printed import printed_types, rewritten
 
-
-def _fields(rows: outputs.Checked) -> Iterator[list[str]]:
-    """Those of whole rows, a block at a time."""
-    rest = b""
-    for block in rows.blocks():
-        whole, newline, rest = (rest + block).rpartition(b"\n")
-        if newline:
-            yield whole.decode().replace("\n", "\t").split("\t")
+    null = "\\N" if rows.wire.quotechar else ""
+    types = printed_types(rows.blocks(), width, rows.wire.delimiter, null)
+    if any(kind.rewrite for kind in types):
+        start = rows.spool.size
+        for block in rewritten(rows.blocks(), types, null):
+            rows.spool.append(block)
+        rows = replace(rows, span=Span(start, rows.spool.size - start))
+    return [kind.name for kind in types], rows

@@ -1,0 +1,33 @@
+"""The types of columns of text. Every value has a say, and a column stays text unless all of them agree."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from stoperator.readers.dates import DATE_OR_TIMESTAMP, as_dates
+from stoperator.readers.numbers import NUMBER, as_numbers
+from stoperator.readers.options import Options
+from stoperator.readers.values import MISSING, Column, Reading
+
+BOOLEAN = "(?i:true|false)"
+
+
+def guess_types(columns: Sequence[Column], options: Options, delimiter: str) -> dict[Column, Reading]:
+    """Columns of plain text are left out. The delimiter is a clue to the decimal mark."""
+    numbers = as_numbers(columns, options.decimal, delimiter)
+    return {
+        column: reading
+        for column in columns
+        if (reading := numbers.get(column) or _as_boolean(column) or as_dates(column, options))
+    }
+
+
+def is_plain_text(cell: str) -> bool:
+    """Whether this cell alone makes its column text, so that the others need not be read."""
+    value = cell.strip()
+    return value not in MISSING and not re.fullmatch(f"{NUMBER}|{BOOLEAN}|{DATE_OR_TIMESTAMP}", value)
+
+
+def _as_boolean(column: Column) -> Reading | None:
+    return column.reading("v::BOOLEAN", "boolean") if column.all_match(BOOLEAN) else None
