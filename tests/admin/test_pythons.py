@@ -1,16 +1,14 @@
 """Two virtual environments on one embedded server."""
 
 import shutil
-import sys
-import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
-from support import ROOT, run
+from support import run
+from virtual_environment import BORROWED, VirtualEnvironment
 
-OURS = sysconfig.get_path("purelib")
 COMMAND = 'python3 -c "import library; print(library.NAME)"'
 CALL = f"SELECT DISTINCT name FROM sto.script(NULL, '{COMMAND}', 'name text', amps => 1) AS t(name text)"
 PROGRAM = f"""
@@ -23,24 +21,10 @@ print(Script(rows, script_command={COMMAND!r}, returns="n text").execute_script(
 """
 
 
-class Environment:
-    """A real one, with a library of its own. It borrows ours for the rest."""
-
-    def __init__(self, folder, name):
-        self.folder, self.python = folder, folder / "bin" / "python"
-        run(sys.executable, "-m", "venv", "--without-pip", folder, check=True)
-        [packages] = folder.glob("lib/*/site-packages")
-        (packages / "library.py").write_text(f"NAME = {name!r}")
-        (packages / "borrowed.pth").write_text(f"{ROOT}\n{OURS}\n")
-
-    def stoperator(self, *arguments, **options):
-        return run(self.python, "-m", "stoperator", *arguments, check=True, **options).stdout.strip()
-
-
 @pytest.fixture
 def first(own, made, scratch):
     """It has installed `sto`, and keeps the server up."""
-    environment = Environment(scratch / "it's first", "first")
+    environment = VirtualEnvironment(scratch / "it's first", "first")
     environment.stoperator("server", "start")
     environment.stoperator("install")
     return environment
@@ -48,7 +32,7 @@ def first(own, made, scratch):
 
 @pytest.fixture
 def second(scratch):
-    return Environment(scratch / "second $HOME", "second")
+    return VirtualEnvironment(scratch / "second $HOME", "second")
 
 
 def name_in(url):
@@ -59,7 +43,7 @@ def name_in(url):
 def test_each_environment_has_its_own_libraries_and_changes_nothing_for_the_other(own, first, second):
     versions = "SELECT xmin::text FROM sto._installation UNION SELECT xmin::text FROM pg_proc ORDER BY 1"
     with psycopg.connect(first.stoperator("server", "url")) as session, ThreadPoolExecutor() as threads:
-        session.execute("SELECT sto.create_authorization('borrowing', read_folders => %s)", [[OURS]])
+        session.execute("SELECT sto.create_authorization('borrowing', read_folders => %s)", [[BORROWED]])
         session.commit()
         # Its transaction stays open, with the locks of a call.
         before = session.execute(versions).fetchall()
@@ -94,7 +78,7 @@ def test_sessions_outlive_a_deleted_environment(own, first, second, scratch):
         ).fetchall() == [(1,)]
     with pytest.raises(psycopg.Error, match="engine could not start"):
         name_in(stale)
-    Environment(scratch / "third", "third").stoperator("server", "url")
+    VirtualEnvironment(scratch / "third", "third").stoperator("server", "url")
     with pytest.raises(psycopg.Error, match="has been deleted"):
         name_in(stale)
     assert (name_in(own.url()), name_in(url)) == ("third", "second")

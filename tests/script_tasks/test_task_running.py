@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 from environments.index import Index
-from support import require
+from support import require, run
+from virtual_environment import VirtualEnvironment
 
 from stoperator import errors
 from stoperator.db.names import TableName
@@ -64,9 +65,25 @@ def test_a_link_left_in_tmp_does_not_redirect_a_granted_folder(confined, shell, 
     (granted / "file").write_text("seen")
     options = {"access": Access(read_folders=(str(granted),)), **folders}
     assert shell(f"cat {granted}/file", **options) == "seen"
-    shell(f"rm -r /tmp/{granted.parts[2]}; ln -s elsewhere /tmp/{granted.parts[2]}", **folders)
+    assert listed(folders) == [[], []]
+    shell(f"ln -s elsewhere /tmp/{granted.parts[2]}", **folders)
     with pytest.raises(errors.PermissionDenied, match="left a link"):
         shell("true", **options)
+
+
+def test_a_virtual_environment_in_tmp_stays_out_of_a_jobs_tmp(confined, database_url, tmp_path):
+    require(tmp_path.is_relative_to("/tmp"), "the tests' folders are not in /tmp")
+    environment = VirtualEnvironment(tmp_path / "venv", "mine")
+    command = environment.folder / "bin" / "greet"
+    command.write_text(f"#!{environment.python}\nimport library; print(library.NAME)")
+    command.chmod(0o755)
+    program = """if True:
+        import sys, stoperator
+        stoperator.create_context(sys.argv[1])
+        job = stoperator.Job("j").add_task("t", command="ls -A /tmp; greet; python3 -c 'import library'")
+        print(job.execute().tasks[0].job_log, end="")"""
+    done = run(environment.python, "-c", program, database_url)
+    assert (done.stdout, done.stderr) == ("mine\n", "")
 
 
 def test_parameters_are_variables_and_secrets_stay_out_of_the_logs(shell):

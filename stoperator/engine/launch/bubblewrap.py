@@ -1,6 +1,7 @@
 """Confinement by bubblewrap: the system and the Python read-only, the run's files, and a private /tmp."""
 
 import os
+import shlex
 import site
 import subprocess
 import sys
@@ -8,13 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from glob import glob
-from itertools import product
 from pathlib import Path
 
 from stoperator.engine.environments.host import BuildsOnHost
-from stoperator.engine.launch import shell
+from stoperator.engine.launch import shared_tmp, shell
 from stoperator.engine.launch.local import BYTES_A_FILE, LocalProcess
-from stoperator.engine.plan import Plan, Shared
+from stoperator.engine.plan import Plan
 from stoperator.errors import InvalidOption, PermissionDenied
 
 _ISOLATION = [
@@ -75,14 +75,32 @@ class BubblewrapLauncher(BuildsOnHost):
     def prepare(self, plan: Plan, folder: Path) -> None:
         build = self.build
         self._environment = shell.ENVIRONMENT if build else None
-        shell.write_python_commands(folder, shell.python_of(self._environment))
+        python = shell.python_of(self._environment)
         pythons = [*_python_folders(), *([build.python.installation] if build else [])]
+        self._path, shared = shell.SYSTEM_PATH, []
+        if plan.shared and shared_tmp.is_python_in_the_way() and sys.prefix in pythons:
+            pythons.remove(sys.prefix)
+            shared += [
+                "--ro-bind",
+                sys.prefix,
+                shared_tmp.MOVED,
+                *map(shared_tmp.moved, self._masks([sys.prefix])),
+            ]
+            python = python if build else shlex.quote(shared_tmp.moved(sys.executable))
+            shared_tmp.write_moved_commands(folder / "commands")
+            self._path += f":{shell.INSIDE / 'commands'}"
+        shell.write_python_commands(folder, python)
         self._plan = plan
         access, scratch = plan.access, str(plan.limits.scratch)
         self._scratch = [shell.HOME, "/dev/shm"] if plan.shared else shell.SCRATCH
         work = shell.HOME if plan.shared else "/tmp/work"
         self._check_folders([*access.read_folders, *access.write_folders])
-        shared = _shared_mounts(plan.shared, [*pythons, *access.read_folders, *access.write_folders])
+        self._mount_points = []
+        if plan.shared:
+            mounted = [*pythons, *access.read_folders, *access.write_folders]
+            self._mount_points = shared_tmp.new_mount_points(plan.shared, mounted)
+            for inside, host in shared_tmp.places(plan.shared).items():
+                shared += ["--bind", str(host), inside]
         # With no files to link, the schemas' folders are made here, which saves each instance a process.
         self._linked = shell.INSIDE if plan.files else None
         empty = [] if plan.files else [f"{work}/{path.name}" for path in folder.glob("files/*")]
@@ -100,7 +118,7 @@ class BubblewrapLauncher(BuildsOnHost):
         ]  # fmt: skip
 
     def start(self, variables: Mapping[str, str]) -> LocalProcess:
-        inside = shell.confined_variables(shell.search_path(shell.INSIDE, shell.SYSTEM_PATH))
+        inside = shell.confined_variables(shell.search_path(shell.INSIDE, self._path))
         inside = shell.activated(inside, self._environment)
         if self._plan.shared:
             inside["HOME"] = shell.HOME
@@ -113,12 +131,13 @@ class BubblewrapLauncher(BuildsOnHost):
         setup = f"ulimit -u {limits.processes + shell.PROCESS_MARGIN};"
         command = shell.command_line(self._plan, self._linked, setup, shell.has_room(self._scratch))
         is_full = partial(_scratch_is_full, self._scratch, limits.scratch)
+        tidy = partial(shared_tmp.remove_mount_points, self._mount_points)
         # Passed in a pipe, so that secrets stay out of the process list and out of bubblewrap's own environment.
         heard, told = os.pipe()
         with suppress(BrokenPipeError), open(told, "wb") as options:
             with open(heard, "rb"):
                 arguments = [self._program, "--args", str(heard), *command]
-                process = LocalProcess(arguments, {}, limits.memory, is_full, pass_fds=[heard])
+                process = LocalProcess(arguments, {}, limits.memory, is_full, pass_fds=[heard], clean_up=tidy)
             # The shell cannot do this in its read-only /proc. Bubblewrap has no child until it has its options.
             with suppress(OSError):
                 Path(f"/proc/{process.pid}/oom_score_adj").write_text("1000")
@@ -168,20 +187,6 @@ def _nested_mounts(read: Iterable[str], write: Iterable[str]) -> list[str]:
     """Parents first, so that each folder keeps its own mode."""
     modes = dict.fromkeys(map(Path, read), "--ro-bind") | dict.fromkeys(map(Path, write), "--bind")
     return [word for path in sorted(modes) for word in _mounts(modes[path], [str(path)])]
-
-
-def _shared_mounts(shared: Shared | None, later: Iterable[str]) -> list[str]:
-    """`later` are mounted afterwards. Bubblewrap would follow a link that an earlier script left in their way."""
-    if shared is None:
-        return []
-    places = {"/tmp": shared.tmp.resolve(), f"{shell.HOME}/{shell.PROJECT}": shared.project.resolve()}
-    for (inside, host), folder in product(places.items(), map(Path, later)):
-        point = host / folder.relative_to(inside) if folder.is_relative_to(inside) else host
-        if os.path.realpath(point) != str(point):
-            raise PermissionDenied(
-                f"a script has left a link in the way of {folder}", hint="Start the job afresh."
-            )
-    return [word for inside, host in places.items() for word in ("--bind", str(host), inside)]
 
 
 def _in_etc(patterns: Iterable[str]) -> list[str]:

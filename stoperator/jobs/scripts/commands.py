@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path, PurePath
 
 from stoperator.client.local_files import runnable
-from stoperator.engine.launch import shell
+from stoperator.engine.launch import shared_tmp, shell
 from stoperator.engine.plan import Plan
 from stoperator.engine.tables import stdin_guard
 from stoperator.errors import InvalidFile, InvalidOption
@@ -130,7 +130,10 @@ def lay_out_adapters(visible: Path, plan: Plan) -> None:
     for name, text in _MODULES.items():
         package.with_name(f"{name}.py").write_text(text)
     if plan.environment:
-        text = _BORROW.format(sysconfig.get_python_version(), _lent_folders())
+        version, lent = sysconfig.get_python_version(), _lent_folders()
+        text = _BORROW.format(version, lent)
+        if shared_tmp.is_python_in_the_way():
+            text += _BORROW.format(version, {name: shared_tmp.moved(folder) for name, folder in lent.items()})
         package.with_name("sitecustomize.py").write_text(text)
 
 
