@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from stoperator.engine.crew import Backlog
+from stoperator.engine.forks import keep_from_children, without_forks
 from stoperator.engine.instance import Instance, Origin
 from stoperator.engine.launch.launcher import Process
 from stoperator.engine.plan import Plan
@@ -50,7 +51,11 @@ class Amp(Duty):
     starter: Starter
 
     def start_process(self) -> Process:
-        return self.starter.start({**variables(self.plan, self.number), **self.plan.access.secrets})
+        # The script would never see the end of its input while a child of our caller's held the pipe.
+        with without_forks():
+            process = self.starter.start({**variables(self.plan, self.number), **self.plan.access.secrets})
+            keep_from_children(process.stdin)
+        return process
 
 
 def variables(plan: Plan, amp: int) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from stoperator.engine import frames, lines
 from stoperator.engine.amp import Amp, Duty
+from stoperator.engine.forks import without_forks
 from stoperator.engine.launch.launcher import Launcher
 from stoperator.engine.plan import Plan, Slots
 from stoperator.engine.records import Record
@@ -51,7 +52,8 @@ class ThisHost:
 
     def open(self, plan: Plan, folder: Path, cache: Path, note: Note) -> None:
         self._folder, self._note = folder, note
-        self._launcher = self._choose_launcher(plan)
+        with without_forks():
+            self._launcher = self._choose_launcher(plan)
         reason = self._launcher.unconfined_reason
         note({"confined": reason is None, "unconfined_reason": reason})
         if plan.environment is None:

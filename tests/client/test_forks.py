@@ -1,9 +1,10 @@
 """Processes that inherit a context."""
 
 import multiprocessing
+import signal
 import sys
 import textwrap
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pandas as pd
 import psutil
@@ -126,6 +127,30 @@ def test_a_fork_while_another_thread_is_at_work(context, db):
     assert child_of_busy_parent() == 6
     execute_sql("SET search_path = other")
     assert "while the context was in use" in child_of_busy_parent()
+
+
+@pytest.mark.parametrize("command", ["cat", "python3 cat.py"])
+def test_children_do_not_hold_up_the_scripts_of_another_thread(database_url, tmp_path, command):
+    (tmp_path / "cat.py").write_text("import sys; print(sys.stdin.read(), end='')")
+    with create_context(database_url, placement="client"), ThreadPoolExecutor(1) as pool:
+        script = Script(
+            DataFrame.from_query("SELECT n % 12 AS k FROM generate_series(1, 120000) AS n"),
+            script_command=command,
+            files=[tmp_path / "cat.py"],
+            data_partition_column="k",
+            returns="k int",
+            timeout=30,
+        )
+        working, children = pool.submit(script.execute_script), []
+        try:
+            while len(children) < 30 and not wait([working], 0.01).done:
+                children.append(FORK.Process(target=signal.pause))
+                children[-1].start()
+            assert working.result(60).shape == (120000, 1)
+        finally:
+            for child in children:
+                child.kill()
+                child.join()
 
 
 def test_a_child_leaves_the_pool_of_the_users_engine_alone(database_url):

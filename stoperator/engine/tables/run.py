@@ -10,6 +10,7 @@ from pathlib import Path
 
 from stoperator.engine import failures, machine, records
 from stoperator.engine.amp import Amp, variables
+from stoperator.engine.forks import without_forks
 from stoperator.engine.instance import Instance
 from stoperator.engine.launch.launcher import Launcher
 from stoperator.engine.launch.plain import disk_usage
@@ -101,7 +102,9 @@ class TableRun(Run):
         _keep_to_cores(plan.threads)
         stdout, stderr, disk = Transcript(plan), Transcript(plan), _DiskWatch(plan)
         environment = {**variables(plan, amp.number), **plan.access.secrets, **self._own_variables}
-        with closing(amp.starter.start(environment)) as process:
+        with without_forks():
+            process = amp.starter.start(environment)
+        with closing(process):
             pump = Pump(process, plan, amp.bell, lambda: None, stderr)
             try:
                 while pump.exit_status is None and not amp.stopping.is_set():
