@@ -13,7 +13,7 @@ BEGIN
 END $$;
 
 -- A folder keeps the spelling that was typed, so that ./myDB/ reaches the schema mydb.
-CREATE OR REPLACE FUNCTION sto._path_schemas(file_path text, role oid) RETURNS TABLE (folder text, schema text)
+CREATE OR REPLACE FUNCTION sto._path_schemas(file_path text, role oid) RETURNS TABLE (folder text, schema text, namespace oid)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     item text;
@@ -21,10 +21,12 @@ BEGIN
     FOREACH item IN ARRAY sto._split(nullif(btrim(file_path), ''), 'the file path', 'ST001') LOOP
         folder := sto._unquote(item);
         schema := sto._schema_named(item);
-        IF schema IS NULL THEN
+        -- By OID, because under REPEATABLE READ the name may be another schema's by now.
+        namespace := (SELECT oid FROM pg_namespace WHERE nspname = schema);
+        IF has_schema_privilege(role, namespace, 'USAGE') IS NULL THEN
             PERFORM sto._refuse('ST104', format('schema %s does not exist', item),
                 'Create the schema, or correct sto.file_path or the file_path option.');
-        ELSIF NOT has_schema_privilege(role, schema, 'USAGE') THEN
+        ELSIF NOT has_schema_privilege(role, namespace, 'USAGE') THEN
             PERFORM sto._refuse('42501', format('permission denied for the files of schema %I', schema),
                 format('Ask its owner for: GRANT USAGE ON SCHEMA %I TO %s', schema, role::regrole));
         END IF;

@@ -3,9 +3,8 @@
 CREATE OR REPLACE VIEW sto.files WITH (security_barrier) AS
 SELECT schema, identifier, file_name, size, checksum, is_binary, owner, installed_at,
     (SELECT coalesce(string_agg(content, '' ORDER BY start), '') FROM sto._file_parts WHERE file_id = id) AS content
-FROM sto._files
-JOIN pg_namespace ON nspname = schema
-WHERE has_schema_privilege(pg_namespace.oid, 'USAGE');
+FROM sto._files JOIN sto._live_schemas USING (schema_id)
+WHERE has_schema_privilege(namespace, 'USAGE');
 
 CREATE OR REPLACE FUNCTION sto._check_name_and_size(file_name text, size bigint) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -59,32 +58,32 @@ LANGUAGE sql STABLE
 RETURN CASE WHEN named_schema IS NULL THEN sto.file_path() ELSE quote_ident(named_schema) END;
 
 -- The schema that a change goes to, once the caller is known to have the right to make it.
-CREATE OR REPLACE FUNCTION sto._author_schema(caller oid, file_path text) RETURNS text
+CREATE OR REPLACE FUNCTION sto._author_schema(caller oid, file_path text) RETURNS regnamespace
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    target text := (SELECT schema FROM sto._path_schemas(file_path, caller) LIMIT 1);
+    target regnamespace := (SELECT namespace FROM sto._path_schemas(file_path, caller) LIMIT 1);
 BEGIN
-    IF target IS NULL OR target LIKE 'pg!_%' ESCAPE '!' THEN
+    IF target IS NULL OR starts_with(sto._unquote(target::text), 'pg_') THEN
         PERFORM sto._refuse('ST104', 'no schema has been selected for the file',
             'Pass schema => ''name'' or SET sto.file_path. System and temporary schemas hold no files.');
     ELSIF NOT has_schema_privilege(caller, target, 'CREATE') THEN
-        PERFORM sto._refuse('42501', format('permission denied to change the files of schema %I', target),
-            format('Ask its owner for: GRANT CREATE ON SCHEMA %I TO %s', target, caller::regrole));
+        PERFORM sto._refuse('42501', format('permission denied to change the files of schema %s', target),
+            format('Ask its owner for: GRANT CREATE ON SCHEMA %s TO %s', target, caller::regrole));
     END IF;
     RETURN target;
 END $$;
 
 -- As with tables, a file belongs to its owner and to its schema's owner.
-CREATE OR REPLACE FUNCTION sto._delete_file(caller oid, target text, file_identifier text) RETURNS text
+CREATE OR REPLACE FUNCTION sto._delete_file(caller oid, target regnamespace, target_id text, file_identifier text) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     file_owner text;
 BEGIN
-    DELETE FROM sto._files WHERE schema = target AND lower(identifier) = lower(file_identifier)
+    DELETE FROM sto._files WHERE schema_id = target_id AND lower(identifier) = lower(file_identifier)
     RETURNING owner INTO file_owner;
     IF FOUND AND NOT EXISTS (
         SELECT FROM pg_roles, pg_namespace
-        WHERE nspname = target AND (rolname = file_owner OR pg_roles.oid = nspowner)
+        WHERE pg_namespace.oid = target AND (rolname = file_owner OR pg_roles.oid = nspowner)
             AND pg_has_role(caller, pg_roles.oid, 'USAGE'))
     THEN
         PERFORM sto._refuse('42501', format('file %L belongs to %I', file_identifier, file_owner),
@@ -100,7 +99,8 @@ CREATE OR REPLACE FUNCTION sto._store_file(
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     caller oid := sto._caller(ticket, 'sto_author');
-    target text := sto._author_schema(caller, file_path);
+    target regnamespace := sto._author_schema(caller, file_path);
+    target_id text := sto._schema_id(target);
     file_owner text;
     new_id bigint;
     rival sto._files;
@@ -115,18 +115,18 @@ BEGIN
     -- Goes round again only if another session has just replaced or removed the same file.
     LOOP
         IF replacing THEN
-            file_owner := sto._delete_file(caller, target, new_identifier);
+            file_owner := sto._delete_file(caller, target, target_id, new_identifier);
         END IF;
-        INSERT INTO sto._files (schema, identifier, file_name, size, checksum, is_binary, owner)
-        VALUES (target, new_identifier, new_name, length(whole), encode(sha256(whole), 'hex'), keep_bytes,
+        INSERT INTO sto._files (schema_id, identifier, file_name, size, checksum, is_binary, owner)
+        VALUES (target_id, new_identifier, new_name, length(whole), encode(sha256(whole), 'hex'), keep_bytes,
             coalesce(file_owner, pg_get_userbyid(caller)))
         ON CONFLICT DO NOTHING RETURNING id INTO new_id;
         EXIT WHEN FOUND;
         SELECT * INTO rival FROM sto._files
-        WHERE schema = target AND (lower(identifier) = lower(new_identifier) OR file_name = new_name);
+        WHERE schema_id = target_id AND (lower(identifier) = lower(new_identifier) OR file_name = new_name);
         IF FOUND AND (NOT replacing OR lower(rival.identifier) <> lower(new_identifier)) THEN
             PERFORM sto._refuse('ST101',
-                format('file %L (%s) is already installed in schema %I', rival.identifier, rival.file_name, target),
+                format('file %L (%s) is already installed in schema %s', rival.identifier, rival.file_name, target),
                 'Replace it under that identifier, remove it first, or choose another identifier and file name.');
         END IF;
     END LOOP;
@@ -137,14 +137,15 @@ CREATE OR REPLACE FUNCTION sto._remove_file(ticket text, file_path text, identif
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     caller oid := sto._caller(ticket, 'sto_author');
-    target text := sto._author_schema(caller, file_path);
+    target regnamespace := sto._author_schema(caller, file_path);
+    target_id text := sto._schema_id(target);
 BEGIN
     -- Goes round again only if another session has just replaced the file.
-    WHILE sto._delete_file(caller, target, identifier) IS NULL LOOP
+    WHILE sto._delete_file(caller, target, target_id, identifier) IS NULL LOOP
         IF NOT EXISTS (
-            SELECT FROM sto._files AS file WHERE schema = target AND lower(file.identifier) = lower(_remove_file.identifier))
+            SELECT FROM sto._files AS file WHERE schema_id = target_id AND lower(file.identifier) = lower(_remove_file.identifier))
         THEN
-            PERFORM sto._refuse('ST102', format('no file %L is installed in schema %I', identifier, target),
+            PERFORM sto._refuse('ST102', format('no file %L is installed in schema %s', identifier, target),
                 'Give the identifier, not the file name. sto.files lists both.');
         END IF;
     END LOOP;
@@ -173,23 +174,3 @@ RETURN sto.replace_file(identifier, file_name, convert_to(content, 'UTF8'), sche
 CREATE OR REPLACE FUNCTION sto.remove_file(identifier text, schema text DEFAULT NULL) RETURNS void
 LANGUAGE sql
 RETURN sto._remove_file(sto._ticket(), sto._home_path(schema), identifier);
-
--- Files and jobs follow their schema when it is renamed and go when it is dropped, so that a later schema of
--- the same name never inherits them.
-CREATE OR REPLACE FUNCTION sto._follow_schemas() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF TG_EVENT = 'sql_drop' THEN
-        WITH dropped AS (SELECT object_name FROM pg_event_trigger_dropped_objects() WHERE object_type = 'schema'),
-            files AS (DELETE FROM sto._files WHERE schema IN (TABLE dropped))
-        DELETE FROM sto._jobs WHERE project IN (TABLE dropped);
-    ELSIF TG_EVENT = 'ddl_command_start' THEN
-        PERFORM set_config('sto._schema_names', jsonb_object_agg(oid, nspname)::text, true) FROM pg_namespace;
-    ELSE
-        WITH altered AS (
-            SELECT current_setting('sto._schema_names')::jsonb->>objid::text AS old_name, nspname
-            FROM pg_event_trigger_ddl_commands() JOIN pg_namespace ON oid = objid
-        ), files AS (UPDATE sto._files SET schema = nspname FROM altered WHERE schema = old_name AND schema <> nspname)
-        UPDATE sto._jobs SET project = nspname FROM altered WHERE project = old_name AND project <> nspname;
-    END IF;
-END $$;

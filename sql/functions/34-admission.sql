@@ -36,7 +36,8 @@ BEGIN
     RETURN QUERY
     WITH files AS MATERIALIZED (
         SELECT schema, file_name, checksum, id
-        FROM sto._files WHERE schema IN (SELECT entry->>'schema' FROM jsonb_array_elements(folders) AS entry)
+        FROM (SELECT DISTINCT schema, namespace FROM jsonb_to_recordset(folders) AS entry(schema text, namespace oid)) AS path
+        JOIN (SELECT namespace, schema_id FROM sto._live_schemas) AS live USING (namespace) JOIN sto._files USING (schema_id)
     )
     SELECT encode(convert_to((plan || jsonb_build_object('files', shipped
         || coalesce(jsonb_agg(jsonb_build_object('schema', schema, 'name', file_name, 'checksum', checksum)), '[]')))::text, 'UTF8'), 'hex')

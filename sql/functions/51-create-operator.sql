@@ -1,5 +1,38 @@
 -- A named operator: a function that states a command and its columns once.
 
+CREATE OR REPLACE FUNCTION sto._operator_schema_id(ticket text, schema_oid oid) RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN CASE WHEN has_schema_privilege(sto._caller(ticket), schema_oid, 'CREATE') THEN sto._schema_id(schema_oid) END;
+END $$;
+
+CREATE OR REPLACE FUNCTION sto._schema_with_id(ticket text, id text) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM sto._caller(ticket);
+    RETURN (SELECT schema FROM sto._live_schemas WHERE schema_id = id);
+END $$;
+
+-- An operator's own schema on its file path: `item`, unless the schema has been renamed. Stored operators call
+-- this by name, so it must keep its parameters. The id is unknown to a database that got only the operator.
+CREATE OR REPLACE FUNCTION sto._own_schema(id text, item text) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN coalesce(quote_ident(nullif(sto._schema_with_id(sto._ticket(), id), sto._schema_named(item))), item);
+END $$;
+
+-- The expression that gives an operator's file path.
+CREATE OR REPLACE FUNCTION sto._operator_path(file_path text, own_schema text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT format('pg_catalog.concat_ws('', '', %s)', coalesce(string_agg(
+            CASE WHEN sto._schema_named(item) = own_schema AND NOT starts_with(own_schema, 'pg_')
+                THEN format('sto._own_schema(%L, %L)', sto._operator_schema_id(sto._ticket(), quote_ident(own_schema)::regnamespace), item)
+                ELSE quote_literal(item) END, ', ' ORDER BY n), 'NULL'))
+        FROM unnest(sto._split(nullif(file_path, ''), 'the file path', 'ST001')) WITH ORDINALITY AS listed(item, n));
+END $$;
+
 CREATE OR REPLACE FUNCTION sto._create_operator(caller_path text, name text, options jsonb, replacing boolean) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -11,6 +44,9 @@ DECLARE
         memory_limit text, on_error text, start text, tags text[]}';
     -- These can be checked in full only against a source.
     key_options text[] := '{partition_by, hash_by, order_by, local_order_by}';
+    parts text[] := parse_ident(function_name);
+    usual_schema text := sto._evaluate(caller_path, 'SELECT current_schema');
+    file_path text;
     parameters text;
     arguments text;
     signature text;
@@ -20,15 +56,16 @@ BEGIN
             'Declare the column with a domain that has the collation: CREATE DOMAIN sorted AS text COLLATE "C".');
     END IF;
     options := options || jsonb_build_object('returns', columns, 'dialect', sto._dialect(options->>'dialect'),
-        'file_path', sto._spell_file_path(options->>'file_path', sto._evaluate(caller_path, 'SELECT current_schema')));
+        'file_path', sto._spell_file_path(options->>'file_path', usual_schema));
     PERFORM sto._distribution(options->>'partition_by', options->>'hash_by', options->>'order_by', options->>'local_order_by');
     PERFORM sto._split(options->>option, option, 'ST004') FROM unnest(key_options) AS option;
     EXECUTE format('SELECT sto._plan(%L, NULL, %s)', caller_path, (
         SELECT string_agg(format('%I => %L', key, value), ', ')
         FROM jsonb_each_text(options - key_options)));
+    file_path := sto._operator_path(options->>'file_path', coalesce(parts[cardinality(parts) - 1], usual_schema));
 
     SELECT string_agg(format('%s DEFAULT %L', parameter, value), ', ' ORDER BY n) FILTER (WHERE n IS NOT NULL),
-        string_agg(format('%I => %s', key, coalesce('$' || n + 1, quote_nullable(value))), ', '),
+        string_agg(format('%I => %s', key, coalesce('$' || n + 1, CASE key WHEN 'file_path' THEN file_path END, quote_nullable(value))), ', '),
         string_agg(split_part(parameter, ' ', 2), ', ' ORDER BY n)
     INTO parameters, arguments, signature
     FROM jsonb_each_text(options)

@@ -3,14 +3,17 @@
 -- A role sees, submits, replaces and drops its own jobs and those of the roles whose rights it has. Only the owner
 -- itself runs one: a job's SQL has the rights of the session that runs it, and could undo any SET ROLE.
 
-CREATE OR REPLACE FUNCTION sto._has_rights_of(owner text) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN sto._sees_role(sto._current_role(), owner);
+-- The jobs whose schemas exist. `owner_id` is 0 once the owner has been dropped or renamed.
+CREATE OR REPLACE VIEW sto._live_jobs AS
+SELECT id, namespace, schema AS project, coalesce(pg_roles.oid, 0) AS owner_id
+FROM sto._jobs JOIN sto._live_schemas USING (schema_id)
+LEFT JOIN sto._job_owners ON job_id = id
+LEFT JOIN pg_roles ON rolname = owner AND pg_roles.oid = coalesce(role::oid, pg_roles.oid);
 
 CREATE OR REPLACE VIEW sto.jobs WITH (security_barrier) AS
 SELECT project, name, description, notes, tags, parameters, schedule, timezone, owner, created_at, updated_at,
     scheduled_until, id AS job_id
-FROM sto._jobs WHERE sto._has_rights_of(owner);
+FROM sto._jobs JOIN sto._live_jobs USING (id) WHERE pg_has_role(owner_id, 'USAGE');
 
 CREATE OR REPLACE VIEW sto.tasks WITH (security_barrier) AS
 SELECT project, jobs.name AS job, position, task.name, kind, definition,
@@ -41,12 +44,13 @@ END $$;
 CREATE OR REPLACE FUNCTION sto._job(caller oid, job uuid, to_run boolean) RETURNS sto._jobs
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    owner_role oid := (SELECT owner_id FROM sto._live_jobs WHERE id = job);
     stored sto._jobs;
 BEGIN
-    SELECT * INTO stored FROM sto._jobs WHERE id = job AND sto._sees_role(caller, owner);
+    SELECT * INTO stored FROM sto._jobs WHERE id = job AND pg_has_role(caller, owner_role, 'USAGE');
     IF NOT FOUND THEN
         PERFORM sto._refuse('ST104', 'the job does not exist', 'It may have been dropped just now. sto.jobs lists yours.');
-    ELSIF to_run AND stored.owner <> pg_get_userbyid(caller) THEN
+    ELSIF to_run AND owner_role <> caller THEN
         PERFORM sto._refuse('42501',
             format('job %L belongs to %I, and would run with the rights of %s', stored.name, stored.owner, caller::regrole),
             format('Connect as %I, or call sto.submit_job, which leaves it to that role''s worker.', stored.owner));
@@ -66,31 +70,35 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     caller oid := sto._caller(ticket, 'sto_author');
     given sto._jobs := json_populate_record(NULL::sto._jobs, job);
-    target text := sto._schema_named(given.project);
+    target text := sto._schema_named(job->>'project');
+    target_oid oid := (SELECT oid FROM pg_namespace WHERE nspname = target);
+    target_id text;
     stored_id uuid;
 BEGIN
     IF target IS NULL OR starts_with(target, 'pg_') THEN
-        PERFORM sto._refuse('ST104', format('there is no schema %L to be the job''s project', given.project), 'Make it with CREATE SCHEMA.');
-    ELSIF NOT has_schema_privilege(caller, target, 'CREATE') THEN
+        PERFORM sto._refuse('ST104', format('there is no schema %L to be the job''s project', job->>'project'), 'Make it with CREATE SCHEMA.');
+    ELSIF NOT has_schema_privilege(caller, target_oid, 'CREATE') THEN
         PERFORM sto._refuse('42501', format('permission denied to create a job in schema %I', target),
             format('Name another project, or ask its owner for: GRANT CREATE ON SCHEMA %I TO %s', target, caller::regrole));
     END IF;
-    INSERT INTO sto._jobs AS old (project, name, owner, description, notes, tags, parameters, schedule, timezone)
-    VALUES (target, given.name, pg_get_userbyid(caller), given.description, given.notes,
+    target_id := sto._schema_id(target_oid);
+    INSERT INTO sto._jobs AS old (schema_id, name, owner, description, notes, tags, parameters, schedule, timezone)
+    VALUES (target_id, given.name, pg_get_userbyid(caller), given.description, given.notes,
         coalesce(given.tags, '{}'), coalesce(given.parameters, '{}'), given.schedule, given.timezone)
-    ON CONFLICT (project, lower(name)) DO UPDATE
+    ON CONFLICT (schema_id, lower(name)) DO UPDATE
     SET (name, description, notes, tags, parameters, schedule, timezone, updated_at) = (excluded.name, excluded.description,
             excluded.notes, excluded.tags, excluded.parameters, excluded.schedule, excluded.timezone, now()),
         scheduled_until = CASE WHEN (old.schedule, old.timezone) IS NOT DISTINCT FROM (excluded.schedule, excluded.timezone)
             THEN old.scheduled_until ELSE now() END
-    WHERE replacing AND sto._sees_role(caller, old.owner)
+    WHERE replacing
     RETURNING id INTO stored_id;
-    IF NOT FOUND AND replacing THEN
-        PERFORM sto._refuse('42501', format('job %L belongs to another role', given.name), 'Choose another name or project.');
-    ELSIF NOT FOUND THEN
+    IF NOT FOUND THEN
         PERFORM sto._refuse('ST105', format('job %L already exists in project %I', given.name, target),
             'Pass --replace, or replace=True, which keeps its runs and its project folder.');
+    ELSIF NOT pg_has_role(caller, (SELECT owner_id FROM sto._live_jobs WHERE id = stored_id), 'USAGE') THEN
+        PERFORM sto._refuse('42501', format('job %L belongs to another role', given.name), 'Choose another name or project.');
     END IF;
+    INSERT INTO sto._job_owners SELECT id, owner_id FROM sto._live_jobs WHERE id = stored_id ON CONFLICT DO NOTHING;
     DELETE FROM sto._tasks WHERE job_id = stored_id;
     INSERT INTO sto._tasks
     SELECT stored_id, task->'definition'->>'name', n, task->>'kind', task->'definition'
@@ -134,7 +142,7 @@ CREATE OR REPLACE FUNCTION sto._job_exists(ticket text, job uuid) RETURNS boolea
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM sto._caller(ticket);
-    RETURN EXISTS (SELECT FROM sto._jobs WHERE id = job);
+    RETURN EXISTS (SELECT FROM sto._live_jobs WHERE id = job);
 END $$;
 
 -- As with tables, the schema's owner may drop it too.
@@ -145,11 +153,12 @@ DECLARE
     parts text[] := regexp_match(name, '^(?:(.*)[.])?([^.]*)$');
     stored sto._jobs;
 BEGIN
-    SELECT * INTO stored FROM sto._jobs AS job
+    PERFORM sto._tidy_schemas();
+    SELECT job.* INTO stored FROM sto._jobs AS job JOIN sto._live_jobs USING (id)
     WHERE project = coalesce(sto._schema_named(parts[1]), parts[1], 'public') AND lower(job.name) = lower(parts[2])
-        AND (sto._sees_role(caller, owner)
-            OR pg_has_role(caller, (SELECT nspowner FROM pg_namespace WHERE nspname = project), 'USAGE'))
-    FOR UPDATE;
+        AND (pg_has_role(caller, owner_id, 'USAGE')
+            OR pg_has_role(caller, (SELECT nspowner FROM pg_namespace WHERE oid = namespace), 'USAGE'))
+    FOR UPDATE OF job;
     IF NOT FOUND AND if_exists IS NOT true THEN
         PERFORM sto._refuse('ST104', format('you have no job %L in project %s', parts[2], coalesce(parts[1], 'public')),
             'Write project.job for a job of another project. `stoperator job list` and sto.jobs list yours.');

@@ -88,7 +88,7 @@ BEGIN
         format('Give it one, as in --parameter %s=VALUE.', key))
     FROM jsonb_each_text(this.parameters) WHERE value IS NULL;
     UPDATE sto._job_runs SET state = 'running', parameters = this.parameters, started_at = clock_timestamp(),
-        host = runner_host, backend_pid = pg_backend_pid()
+        host = runner_host, backend_pid = pg_backend_pid(), project_name = (SELECT project FROM sto._live_jobs WHERE id = job.id)
     WHERE run_id = run;
     PERFORM pg_advisory_lock(sto._run_lock(run));
 END $$;
@@ -102,6 +102,7 @@ DECLARE
     stored sto._jobs := sto._job(caller, job, true);
     run uuid;
 BEGIN
+    PERFORM sto._tidy_schemas();
     PERFORM FROM sto._jobs WHERE id = job FOR NO KEY UPDATE;
     run := sto._queue_run(caller, stored, 'run', given, resume, restart);
     PERFORM sto._take_run(stored, run, runner_host);
@@ -142,13 +143,14 @@ END $$;
 CREATE OR REPLACE FUNCTION sto._claim_run(ticket text, runner_host text) RETURNS uuid
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    caller text := pg_get_userbyid(sto._caller(ticket));
+    caller oid := sto._caller(ticket);
     claimed record;
     hint text;
 BEGIN
-    SELECT run_id, job INTO claimed FROM sto._job_runs AS run JOIN sto._jobs AS job ON id = job_id
-    WHERE state = 'submitted' AND owner = caller AND sto._live_run(id) IS NULL
-    ORDER BY submitted_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
+    PERFORM sto._tidy_schemas();
+    SELECT run_id, job INTO claimed FROM sto._job_runs AS run JOIN sto._jobs AS job ON id = job_id JOIN sto._live_jobs USING (id)
+    WHERE state = 'submitted' AND owner_id = caller AND sto._live_run(id) IS NULL
+    ORDER BY submitted_at LIMIT 1 FOR NO KEY UPDATE OF run, job SKIP LOCKED;
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
@@ -171,7 +173,7 @@ DECLARE
     caller oid := sto._caller(ticket);
 BEGIN
     UPDATE sto._job_runs SET state = 'cancelled', ended_at = clock_timestamp()
-    FROM sto._jobs WHERE run_id = run AND state = 'submitted' AND id = job_id AND sto._sees_role(caller, owner);
+    FROM sto._live_jobs WHERE run_id = run AND state = 'submitted' AND id = job_id AND pg_has_role(caller, owner_id, 'USAGE');
     RETURN FOUND;
 END $$;
 

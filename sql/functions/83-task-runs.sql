@@ -42,12 +42,21 @@ BEGIN
     RETURN stored;
 END $$;
 
+-- A runner knows its project by name, so after a rename its tasks would read and write another schema.
+CREATE OR REPLACE FUNCTION sto._refuse_if_renamed(run sto._job_runs) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM sto._refuse('ST104', format('project %I was renamed to %I while the job ran', run.project_name, project),
+        'Go on under the new name with --resume.')
+    FROM sto._live_jobs WHERE id = run.job_id AND project <> run.project_name;
+END $$;
+
 CREATE OR REPLACE FUNCTION sto._begin_task(ticket text, run uuid, task text, kind text, tags text[]) RETURNS uuid
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     begun uuid;
 BEGIN
-    PERFORM sto._own_run(sto._caller(ticket), run);
+    PERFORM sto._refuse_if_renamed(sto._own_run(sto._caller(ticket), run));
     INSERT INTO sto._task_runs (run_id, task, kind, tags) VALUES (run, task, kind, tags) RETURNING task_run_id INTO begun;
     RETURN begun;
 END $$;
@@ -60,6 +69,7 @@ DECLARE
     run sto._job_runs := sto._own_run(caller, (SELECT run_id FROM sto._task_runs WHERE task_run_id = task_run));
     given sto._task_runs := jsonb_populate_record(NULL::sto._task_runs, outcome);
 BEGIN
+    PERFORM sto._refuse_if_renamed(run) WHERE given.state = 'succeeded';
     UPDATE sto._task_runs
     SET (state, ended_at, rows, script_run_id, job_log, error_log, sqlstate, error) = (given.state, clock_timestamp(),
         given.rows, given.script_run_id, given.job_log, given.error_log, given.sqlstate, given.error)

@@ -6,7 +6,6 @@
 DO $$
 DECLARE
     has_engine boolean := (SELECT python IS NOT NULL FROM sto._installation);
-    is_superuser boolean := (SELECT rolsuper FROM pg_roles WHERE rolname = current_user);
     role record;
     private regclass;
     definer regprocedure;
@@ -63,25 +62,18 @@ BEGIN
         EXECUTE format('GRANT TEMPORARY ON DATABASE %I TO sto_owner', current_database());
         GRANT EXECUTE ON FUNCTION pg_read_binary_file(text, bigint, bigint, boolean), pg_stat_file(text, boolean),
             pg_ls_dir(text, boolean, boolean) TO sto_owner;
-        GRANT USAGE ON SCHEMA sto TO sto_owner;
+        GRANT USAGE, CREATE ON SCHEMA sto TO sto_owner;
         GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA sto TO sto_owner;
         GRANT SELECT ON ALL TABLES IN SCHEMA sto TO sto_owner;
         GRANT INSERT, UPDATE, DELETE ON sto._files, sto._file_parts, sto._limits, sto._authorizations,
             sto._authorization_grants, sto._environments, sto._run_records, sto._instance_records, sto._jobs, sto._tasks,
-            sto._task_file_parts, sto._project_parts, sto._job_runs, sto._task_runs, sto._script_grants TO sto_owner;
+            sto._task_file_parts, sto._project_parts, sto._job_runs, sto._task_runs, sto._script_grants,
+            sto._schemas, sto._job_owners TO sto_owner;
     END IF;
     FOR definer IN SELECT oid FROM pg_proc WHERE pronamespace = 'sto'::regnamespace AND prosecdef LOOP
         -- Any role may have its session's plans sent to it, and they hold the values of parameters.
         EXECUTE format('ALTER FUNCTION %s SET debug_print_plan = off', definer);
         EXECUTE format('ALTER FUNCTION %s OWNER TO %s', definer, CASE WHEN has_engine THEN 'sto_owner' ELSE 'CURRENT_USER' END);
     END LOOP;
-
-    IF is_superuser AND NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = 'sto_schema_dropped') THEN
-        CREATE EVENT TRIGGER sto_schema_dropped ON sql_drop WHEN TAG IN ('DROP SCHEMA', 'DROP OWNED')
-            EXECUTE FUNCTION sto._follow_schemas();
-        CREATE EVENT TRIGGER sto_schema_changing ON ddl_command_start WHEN TAG IN ('ALTER SCHEMA')
-            EXECUTE FUNCTION sto._follow_schemas();
-        CREATE EVENT TRIGGER sto_schema_changed ON ddl_command_end WHEN TAG IN ('ALTER SCHEMA')
-            EXECUTE FUNCTION sto._follow_schemas();
-    END IF;
+    PERFORM sto._repair_schemas();
 END $$;

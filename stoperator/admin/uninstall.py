@@ -15,6 +15,7 @@ _OPERATORS = """
     SELECT classoid, objoid FROM pg_description
     WHERE classoid = 'pg_proc'::regclass AND description LIKE 'stoperator operator%'"""
 
+# Version 0.1 had event triggers, and can be uninstalled without an upgrade.
 _OURS = f"""
     SELECT classid, objid FROM pg_depend
     WHERE refclassid = 'pg_namespace'::regclass AND refobjid = 'sto'::regnamespace
@@ -25,8 +26,17 @@ _STORED = """
     SELECT format('file %s in %s', identifier, schema) FROM sto.files
     UNION ALL SELECT 'environment ' || name FROM sto._environments
     UNION ALL SELECT 'authorization ' || name FROM sto._authorizations
-    UNION ALL SELECT format('job %s in %s', name, project) FROM sto._jobs
+    UNION ALL SELECT concat('job ', stored.name, ' in ' || project)
+    FROM sto._jobs stored LEFT JOIN sto.jobs ON job_id = id WHERE sto._job_exists(sto._ticket(), id)
     ORDER BY 1"""
+
+# sql/functions/12-schemas.sql explains the marks.
+_UNMARKING = """
+    SELECT format('ALTER DEFAULT PRIVILEGES FOR ROLE %s IN SCHEMA %s REVOKE USAGE ON TYPES FROM %1$s',
+        defaclrole::regrole, defaclnamespace::regnamespace)
+    FROM pg_default_acl
+    WHERE defaclobjtype = 'T' AND defaclnamespace <> 0 AND pg_has_role(defaclrole, 'USAGE')
+        AND defaclacl @> makeaclitem(defaclrole, defaclrole, 'USAGE', true)"""
 
 
 @dataclass(frozen=True)
@@ -66,6 +76,8 @@ def _drop_objects(connection: Connection) -> None:
     operators = connection.execute(f"SELECT objoid::regprocedure::text FROM ({_OPERATORS}) operators")
     for (signature,) in operators.fetchall():
         connection.execute(sql.SQL("DROP FUNCTION IF EXISTS {} CASCADE").format(sql.SQL(signature)))
+    for (statement,) in connection.execute(_UNMARKING).fetchall():
+        connection.execute(statement)
     connection.execute("DROP SCHEMA sto CASCADE")
     if is_superuser(connection) and "sto_owner" in _existing_roles(connection):
         _revoke_from_owner(connection)

@@ -204,14 +204,14 @@ def test_uninstall_names_what_would_be_lost_until_forced(cli, database_url):
     assert "not installed" in cli("uninstall", check=True).stdout
 
 
-def test_uninstall_leaves_no_operator_trigger_or_run_behind(database_url, role_url):
+def test_uninstall_leaves_no_operator_mark_or_run_behind(database_url, role_url):
     rows(database_url, "SELECT sto.create_operator('same', 'cat', returns => 'n int')")
     with psycopg.connect(role_url("sto_user"), autocommit=True) as open_session:
         open_session.execute(ONE_ROW)
         uninstall(database_url)
     leftovers = """
         SELECT pg_describe_object(classid, objid, 0) FROM pg_depend WHERE refobjid = 'public'::regnamespace
-        UNION SELECT evtname FROM pg_event_trigger"""
+        UNION SELECT defaclacl::text FROM pg_default_acl"""
     assert rows(database_url, leftovers) == []
     install(database_url)
     assert rows(database_url, "TABLE sto.runs") == []

@@ -12,12 +12,13 @@ from stoperator import DataFrame, Job, JobFailed, Script, create_context, resour
 from stoperator.admin import schema
 from stoperator.admin.embedded import EmbeddedServer
 from stoperator.admin.install import install
+from stoperator.errors import UndefinedObject
 
 # Longer than one stored part.
 MODEL = bytes(range(256)) * 5000
 SUMMARY = "echo $TOKEN $(sha256sum < model.bin | cut -c-64)"
 # These describe the installation, and an upgrade changes them.
-NOT_DATA = {"_installation", "_migrations"}
+NOT_DATA = {"_installation", "_migrations", "_schemas"}
 
 
 def fill(server):
@@ -115,7 +116,9 @@ def test_everything_survives_a_move_and_an_upgrade(own, made, stopped_cluster, s
         server.release()
 
 
-def test_what_version_0_1_stored_opens(own, made, tmp_path, monkeypatch):
+@pytest.fixture
+def earlier_url(own, made, tmp_path, monkeypatch):
+    """A database with what version 0.1 stored. Of its functions and views, it has those that a migration meets."""
     with psycopg.connect(own.acquire(), autocommit=True) as admin:
         admin.execute("CREATE DATABASE earlier")
     url = own.url("earlier")
@@ -128,8 +131,18 @@ def test_what_version_0_1_stored_opens(own, made, tmp_path, monkeypatch):
     with psycopg.connect(url, autocommit=True) as admin:
         admin.execute("CREATE ROLE ann LOGIN IN ROLE sto_author; CREATE SCHEMA ann AUTHORIZATION ann")
         admin.execute(Path(__file__).with_name("stored_by_0.1.sql").read_bytes())
-    install(url)
-    with create_context(url, username="ann") as ann:
+        admin.execute("""
+            CREATE VIEW sto.files AS SELECT schema, identifier FROM sto._files;
+            CREATE VIEW sto.jobs AS SELECT project, name FROM sto._jobs;
+            CREATE VIEW mine AS SELECT schema, identifier, project, name FROM sto.files, sto.jobs;
+            CREATE FUNCTION sto._follow_schemas() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN END';
+            CREATE EVENT TRIGGER sto_schema_dropped ON sql_drop EXECUTE FUNCTION sto._follow_schemas()""")
+    return url
+
+
+def test_what_version_0_1_stored_opens(earlier_url):
+    install(earlier_url)
+    with create_context(earlier_url, username="ann") as ann:
         listed = ann.execute("""
             SELECT (SELECT count(*) FROM sto.runs JOIN sto.instances USING (run_id) WHERE runs.state = 'succeeded'),
                 (SELECT array_agg(state ORDER BY started_at) FROM sto.job_runs), (SELECT count(*) FROM sto.task_runs),
@@ -140,6 +153,21 @@ def test_what_version_0_1_stored_opens(own, made, tmp_path, monkeypatch):
         ann.execute("CREATE TABLE divisor AS SELECT 1 AS n")
         run_job("nightly", restart=True)
         assert ann.execute("SELECT * FROM counted, steps, divided").fetchall() == [(2, 10, 1)]
+    with psycopg.connect(earlier_url) as admin:
+        admin.execute("ALTER SCHEMA ann RENAME TO anne; CREATE SCHEMA ann")
+        assert admin.execute("TABLE mine").fetchall() == [("anne", "model", "anne", "nightly")]
+        assert admin.execute("TABLE pg_event_trigger").fetchall() == []
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+def test_an_upgrade_asks_about_what_version_0_1_stranded(earlier_url, keeps):
+    with psycopg.connect(earlier_url, autocommit=True) as admin:
+        admin.execute("ALTER SCHEMA ann RENAME TO anne")
+        with pytest.raises(UndefinedObject, match="renamed or dropped: ann") as raised:
+            install(earlier_url)
+        admin.execute("ALTER SCHEMA anne RENAME TO ann" if keeps else raised.value.hint.partition("run: ")[2])
+        install(earlier_url)
+        assert len(admin.execute("TABLE mine").fetchall()) == keeps
 
 
 def test_no_migration_is_edited():
@@ -149,4 +177,5 @@ def test_no_migration_is_edited():
         "0001-catalog.sql": "3935ac6c9618d444",
         "0002-environments.sql": "4ae3bbd340950229",
         "0003-jobs.sql": "a2514f2ec32ade82",
+        "0004-schemas.sql": "6a7931f87a521cee",
     }

@@ -102,9 +102,7 @@ def test_every_definer_refuses_a_forged_ticket(db, user):
         "jsonb": "'{}'",
         "text": "'amps'",
     }
-    definers = db.execute(
-        f"SELECT proname, proargtypes::regtype[]::text[] {DEFINERS} AND prorettype <> 'event_trigger'::regtype"
-    ).fetchall()
+    definers = db.execute(f"SELECT proname, proargtypes::regtype[]::text[] {DEFINERS}").fetchall()
     assert len(definers) > 10
     stale = value(user, "SELECT sto._ticket()")
     # Without a run, sto._progress has nothing to refuse.
