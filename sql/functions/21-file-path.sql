@@ -45,6 +45,9 @@ DECLARE
 BEGIN
     IF chosen IS NULL THEN
         RETURN coalesce(quote_ident(current_schema_name), '');
+    ELSIF given IS NULL AND NOT pg_has_role(session_user, current_user, 'MEMBER') THEN
+        PERFORM sto._refuse('42501', format('sto.file_path cannot choose the files for code that has the rights of %I', current_user),
+            'In a SECURITY DEFINER function, pass file_path, or schema to the file functions. Or RESET sto.file_path.');
     ELSIF given IS NULL THEN
         -- Like search_path, the setting may name schemas that are yet to be made. Not the first: files go there.
         chosen := (

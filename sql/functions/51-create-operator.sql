@@ -2,8 +2,10 @@
 
 CREATE OR REPLACE FUNCTION sto._operator_schema_id(ticket text, schema_oid oid) RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    caller oid := sto._caller(ticket);
 BEGIN
-    RETURN CASE WHEN has_schema_privilege(sto._caller(ticket), schema_oid, 'CREATE') THEN sto._schema_id(schema_oid) END;
+    RETURN CASE WHEN has_schema_privilege(caller, schema_oid, 'CREATE') THEN sto._schema_id(schema_oid) END;
 END $$;
 
 CREATE OR REPLACE FUNCTION sto._schema_with_id(ticket text, id text) RETURNS text

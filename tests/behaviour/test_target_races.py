@@ -9,8 +9,6 @@ from support import wait_until
 
 from stoperator import errors
 
-pytestmark = DATABASE_WAYS
-
 ISOLATIONS = pytest.mark.parametrize("isolation", ["READ COMMITTED", "REPEATABLE READ"])
 
 
@@ -54,6 +52,7 @@ def rows(operator):
 @pytest.mark.parametrize(
     ("end", "isolation"), [("COMMIT", "READ COMMITTED"), ("ROLLBACK", "REPEATABLE READ")]
 )
+@DATABASE_WAYS
 def test_all_append_whether_the_first_commits_or_not(operator, behind, end, isolation):
     operator.run_into("t", "SELECT 0 AS n", "cat")
     calls = behind(*(f"SELECT {n} AS n" for n in (1, 2, 3)), isolation=isolation)
@@ -63,6 +62,7 @@ def test_all_append_whether_the_first_commits_or_not(operator, behind, end, isol
 
 
 @ISOLATIONS
+@DATABASE_WAYS
 def test_a_later_call_appends_by_name(operator, behind, isolation):
     operator.execute("CREATE TABLE t (a int, b text, c text DEFAULT 'default')")
     swapped, wider = behind("SELECT 'x' AS b, 1 AS a", "SELECT 2 AS a, 3 AS z", isolation=isolation)
@@ -73,9 +73,8 @@ def test_a_later_call_appends_by_name(operator, behind, isolation):
     assert rows(operator) == [(1, "x", "default")]
 
 
-def test_a_later_call_casts_and_obeys_rules(operator, behind, request):
-    if request.node.callspec.params["way"] == "client":
-        pytest.skip("the client's loader copies straight into a table that it set out to create")
+@pytest.mark.parametrize("way", ["superuser", "ordinary"], indirect=True)
+def test_a_later_call_casts_and_obeys_rules(operator, behind):
     operator.execute("""CREATE TABLE t (n int); CREATE TABLE copies (n int);
         CREATE RULE r AS ON INSERT TO t DO ALSO INSERT INTO copies VALUES (new.n)""")
     [call] = behind("SELECT 1.75 AS n")
@@ -84,6 +83,7 @@ def test_a_later_call_casts_and_obeys_rules(operator, behind, request):
     assert rows(operator) == operator.execute("TABLE copies").fetchall() == [(2,)]
 
 
+@DATABASE_WAYS
 def test_nobody_waits_once_the_table_exists(operator, another):
     operator.run_into("t", "SELECT 1 AS n", "cat")
     other = another()
@@ -94,6 +94,7 @@ def test_nobody_waits_once_the_table_exists(operator, another):
     assert rows(operator) == [(1,), (2,), (3,)]
 
 
+@DATABASE_WAYS
 def test_a_table_that_is_newer_than_the_snapshot_is_a_target_and_a_source(operator, another):
     other = another()
     with operator.connection.transaction():
@@ -108,6 +109,7 @@ def test_a_table_that_is_newer_than_the_snapshot_is_a_target_and_a_source(operat
             operator.run_into("t", None, "true", returns="n newer")
 
 
+@DATABASE_WAYS
 def test_a_name_that_a_type_has_is_an_error(operator):
     operator.execute("CREATE DOMAIN t AS int")
     with pytest.raises(errors.DatabaseError) as raised:

@@ -153,6 +153,23 @@ def test_of_two_changes_at_once_the_later_holds(db, database_url, before, second
     assert [content for *_, content in files(db)] == left
 
 
+def test_a_definers_caller_cannot_choose_its_script(db, role_url):
+    call = "SELECT sto.script_as(NULL::text, NULL, 'cat f', amps => 1{})"
+    db.execute(f"""
+        CREATE SCHEMA other; GRANT USAGE ON SCHEMA other TO PUBLIC;
+        SELECT sto.install_file('f', 'f', 'own'), sto.install_file('f', 'f', 'planted', 'other');
+        CREATE FUNCTION unstated() RETURNS text LANGUAGE sql SECURITY DEFINER SET search_path = public
+            AS $${call.format("")}$$;
+        CREATE FUNCTION stated() RETURNS text LANGUAGE sql SECURITY DEFINER
+            AS $${call.format(", file_path => 'public'")}$$""")
+    with psycopg.connect(role_url(), autocommit=True) as guest:
+        assert guest.execute("SELECT unstated()").fetchall() == [("own",)]
+        guest.execute("SET sto.file_path = other")
+        assert guest.execute("SELECT stated()").fetchall() == [("own",)]
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="cannot choose the files"):
+            guest.execute("SELECT unstated()")
+
+
 def test_files_follow_their_schema(caller):
     caller.execute("CREATE SCHEMA a; SELECT sto.install_file('f', 'f', 'one', schema => 'a')")
     caller.execute('ALTER SCHEMA a RENAME TO "B"; CREATE SCHEMA a; ALTER SCHEMA a OWNER TO CURRENT_USER')
