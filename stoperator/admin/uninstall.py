@@ -26,7 +26,7 @@ _STORED = """
     SELECT format('file %s in %s', identifier, schema) FROM sto.files
     UNION ALL SELECT 'environment ' || name FROM sto._environments
     UNION ALL SELECT 'authorization ' || name FROM sto._authorizations
-    UNION ALL SELECT concat('job ', stored.name, ' in ' || project)
+    UNION ALL SELECT concat('job ', stored.name, ' in ' || jobs.project)
     FROM sto._jobs stored LEFT JOIN sto.jobs ON job_id = id WHERE sto._job_exists(sto._ticket(), id)
     ORDER BY 1"""
 

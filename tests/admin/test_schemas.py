@@ -245,7 +245,10 @@ def test_a_copy_of_the_database_keeps_each_with_its_schema(db, server):
 def test_a_restored_schema_does_not_inherit_from_a_dropped_one_with_its_oid(owner, server, copy_url):
     """Every new database has a public with the OID 2200."""
     fill(owner, "public", "a")
-    owner.execute("DROP SCHEMA public; CREATE SCHEMA public")
+    with connect(server.url(owner.info.dbname)) as superuser:
+        superuser.execute(f"DROP SCHEMA public; CREATE SCHEMA public AUTHORIZATION {owner.info.user}")
+    with connect(server.url(conninfo_to_dict(copy_url)["dbname"])) as superuser:
+        superuser.execute(f"ALTER SCHEMA public OWNER TO {owner.info.user}")
     restore(server, url_of(owner), copy_url)
     with connect(copy_url) as copy:
         assert copy.execute("SELECT 'public'::regnamespace::oid").fetchall() == [(2200,)]
