@@ -130,6 +130,6 @@ def _parser(text: str, spellings: dict[str, list[str]], latest_year: int | None)
         day = f"try_strptime({words}, {formats})::DATE"
         if latest_year is not None and "%y" in formats[0]:
             year = f"{latest_year} - ({latest_year} + 100 - year({day}) % 100) % 100"
-            day = f"try(make_date({year}, month({day}), day({day})))"
+            day = f"try_cast(({year}) || strftime({day}, '-%m-%d') AS DATE)"
         cases.append(f"WHEN {matches(text, pattern)} THEN {day}")
     return f"(CASE WHEN {matches(text, ISO)} THEN try_cast({text} AS DATE) {' '.join(cases)} END)"

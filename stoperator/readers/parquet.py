@@ -58,7 +58,9 @@ class _Column:
             return values
         if pa.types.is_struct(kind):
             fields = [self._cut(values.field(n), finer.field(n)) for n in range(kind.num_fields)]
-            return pa.StructArray.from_arrays(fields, fields=list(kind), mask=values.is_null())
+            # Older Arrow aborts if the entries of a map have a mask.
+            mask = values.is_null() if values.null_count else None
+            return pa.StructArray.from_arrays(fields, fields=list(kind), mask=mask)
         if pa.types.is_nested(kind):
             items = self._cut(values.values, finer.values)
             buffers = values.buffers()[: kind.num_buffers]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import csv
 import io
-import shutil
+import re
 import zipfile
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
@@ -16,6 +17,13 @@ from stoperator.db.names import match_name
 from stoperator.errors import InputFileError
 from stoperator.readers.delimited import NUMBER_CELL
 from stoperator.readers.options import Options, spelled
+
+# A formula with no value, which calamine gives as an empty cell. One whose value is '' has the type str.
+_UNCALCULATED = re.compile(
+    rb'<c (?![^>]*t="str")(r="\w+")[^>]*><f\b(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
+)
+# Stands in for it. Unicode keeps this character for such use.
+_NO_VALUE = "\ufdd0"
 
 
 def filled_sheets(path: Path) -> list[str]:
@@ -39,11 +47,21 @@ def as_csv(path: Path, options: Options) -> tuple[TextIO, Options]:
             raise InputFileError("it has several sheets", hint=f"Choose one, as in {choice}. {listed}")
         text = io.StringIO(newline=None)
         for sheet in sheets.values():
-            rows = (list(map(_cell, row)) for row in sheet.to_python(skip_empty_area=False))
-            # The csv module would write a lone empty cell as the empty string.
-            csv.writer(text, delimiter="\t").writerows([] if row == [""] else row for row in rows)
+            csv.writer(text, delimiter="\t").writerows(_rows(sheet))
     text.seek(0)
     return text, replace(options, delimiter="\t", quote='"')
+
+
+def _rows(sheet: CalamineSheet) -> Iterator[list[object]]:
+    for number, values in enumerate(sheet.to_python(skip_empty_area=False), 1):
+        row = list(map(_cell, values))
+        if _NO_VALUE in row:
+            raise InputFileError(
+                f"the formula in row {number}, column {row.index(_NO_VALUE) + 1} has no value",
+                hint="The program that wrote the file does not calculate. Open and save it in Excel or LibreOffice.",
+            )
+        # The csv module would write a lone empty cell as the empty string.
+        yield [] if row == [""] else row
 
 
 def _opened(path: Path) -> CalamineWorkbook:
@@ -56,14 +74,17 @@ def _opened(path: Path) -> CalamineWorkbook:
 
 def _repacked(archive: io.BytesIO) -> io.BytesIO:
     """Calamine refuses a zip whose two headers for a file disagree, as some writers' do on the time."""
+    stand_in = rf'<c \1 t="inlineStr"><is><t>{_NO_VALUE}</t></is></c>'.encode()
     copy = io.BytesIO()
     with (
         zipfile.ZipFile(archive) as old,
         zipfile.ZipFile(copy, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new,
     ):
         for name in dict.fromkeys(old.namelist()):
-            with old.open(name) as source, new.open(name, "w") as target:
-                shutil.copyfileobj(source, target)
+            member = old.read(name)
+            if name.startswith("xl/worksheets/") and b"<f" in member:
+                member = _UNCALCULATED.sub(stand_in, member)
+            new.writestr(name, member)
     copy.seek(0)
     return copy
 

@@ -1,5 +1,6 @@
 import gzip
 import os
+import re
 import signal
 import tempfile
 import threading
@@ -354,6 +355,27 @@ def test_a_workbooks_text_cells_have_either_decimal_mark_and_its_number_cells_ke
     assert read_file(path, decimal=".").read_all()["a"].to_pylist() == ["1234", "0.5"]
 
 
+def test_a_formula_that_was_never_calculated_is_no_null(tmp_path):
+    path = workbook(tmp_path, ["a", "b"], [1, 2], [3, "=A3*2"])
+    with pytest.raises(InputFileError, match="formula in row 3, column 2 has no value"):
+        read_file(path)
+    book = openpyxl.load_workbook(path)
+    book.create_sheet("Other").append(["c"])
+    book.save(path)
+    assert read_file(path, sheet="Other").schema.names == ["c"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"), [("><f>A2*2</f><v>2</v>", 2), (' t="str"><f>""</f><v></v>', None)]
+)
+def test_a_formula_has_its_last_value(tmp_path, cell, value):
+    path = tmp_path / "calculated.xlsx"
+    with zipfile.ZipFile(workbook(tmp_path, ["a", "b"], [1, "=1"])) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, re.sub('(<c r="B2").*?</c>', rf"\1{cell}</c>", old.read(name).decode()))
+    assert read_file(path).read_all().to_pylist() == [{"a": 1, "b": value}]
+
+
 def test_a_workbook_whose_zip_headers_differ_on_the_time(tmp_path):
     path = workbook(tmp_path, ["a"], [1])
     content = bytearray(path.read_bytes())
@@ -401,7 +423,7 @@ def test_sparks_timestamps_keep_any_year(tmp_path):
     ("kind", "count", "is_int96", "cut", "text"),
     [
         (pa.timestamp("ns"), -1, False, datetime(1969, 12, 31, 23, 59, 59, 999999), "1969-12-31 23:59:59.999999999"),
-        (pa.timestamp("ns"), -1, True, datetime(1969, 12, 31, 23, 59, 59, 999999), "1969-12-31 23:59:59.999999999"),
+        (pa.timestamp("ns"), 1999, True, datetime(1970, 1, 1, 0, 0, 0, 1), "1970-01-01 00:00:00.000001999"),
         (pa.timestamp("ns", "Asia/Tokyo"), 1007, False, datetime(1970, 1, 1, 0, 0, 0, 1, UTC),
          "1970-01-01 00:00:00.000001007Z"),
         (pa.time64("ns"), 1999, False, time(microsecond=1), "00:00:00.000001999"),
