@@ -58,5 +58,5 @@ def test_the_demo_runs_outside_the_checkout(origin, wheel, repository, own, made
     demo = run(environment / "bin" / "stoperator", "demo", cwd=scratch)
     assert demo.returncode == 0, demo.stderr
     assert "Macdonald" in demo.stdout
-    relay = run(environment / "bin" / "stoperator", "psql", "-XAtc", "SELECT relay FROM sto._installation")
+    relay = run(environment / "bin" / "stoperator", "psql", "-XAtc", "SELECT relay FROM sto._pythons()")
     assert relay.stdout.startswith(str(packages))
