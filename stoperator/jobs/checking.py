@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import psycopg
@@ -23,6 +24,7 @@ from stoperator.jobs.kinds.sql import quoting
 from stoperator.jobs.nesting import inner_parameters
 from stoperator.jobs.parameters import TYPES, given_texts, named_by
 from stoperator.jobs.rehearsal import Rehearsal, rehearsal
+from stoperator.jobs.schedule import next_tick
 from stoperator.jobs.scripts.arguments import check_arguments
 from stoperator.jobs.scripts.outputs import copied_input, declared_columns
 from stoperator.jobs.scripts.running import check_script
@@ -53,6 +55,11 @@ def check(site: Site, job: Definition) -> Findings:
     with rehearsal(site, 0) as staged_job:
         checker = _Checker(staged_job)
         checker.check_job(job, "")
+    try:
+        if job.schedule:
+            next_tick(job.schedule, job.timezone, datetime.now(UTC))
+    except InvalidJob as error:
+        checker.findings.mistakes.append(str(error))
     return checker.findings
 
 

@@ -66,6 +66,7 @@ def test_a_stored_schedule_that_cannot_be_followed_is_reported_and_stops_nothing
     query = "SELECT job, state, error LIKE '%cannot be followed%--replace%' FROM sto.job_runs ORDER BY job"
     assert rows(query) == [("old", "failed", True), ("sound", "succeeded", None)]
     assert "cannot be followed" in cli("job", "describe", "old", check=True).stdout
+    assert "cannot be followed" in cli("job", "check", "old").stderr
     cli("job", "run", "old", check=True)
     assert rows("TABLE old") == [(0,)]
 
