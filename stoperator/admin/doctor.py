@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from psycopg import sql
 
@@ -48,6 +48,8 @@ def examine(url: str | None) -> Iterator[Finding]:
         yield _roles(connection)
         installation = schema.read_installation(connection) if is_superuser(connection) else None
         if installation and installation.python:
+            [(python, relay)] = connection.execute("SELECT * FROM sto._pythons() LIMIT 1")
+            installation = replace(installation, python=python, relay=relay)
             account = require_reachable_python(connection, installation)
             yield Finding("python", f"the server's account ({account}) can run {installation.python}")
         yield from _trial_run(connection, url)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, cast
 
 import sqlalchemy
+from psycopg.conninfo import conninfo_to_dict
 
 from stoperator.admin.embedded import database_url
 from stoperator.checks import check_type
@@ -32,6 +33,10 @@ def connector(url: str | None, engine: sqlalchemy.Engine | None, keywords: Mappi
     url = database_url(url)
     if url.startswith("postgresql+"):
         return partial(open_connection, "", **_libpq_keywords(sqlalchemy.make_url(url)) | keywords)
+    # They add to the URL's, which name this Python to the embedded server.
+    if "options" in keywords:
+        with translated_errors():
+            keywords["options"] = f"{conninfo_to_dict(url).get('options', '')} {keywords['options']}"
     return partial(open_connection, url, **keywords)
 
 
