@@ -110,3 +110,27 @@ def test_an_ordinary_role_has_its_urls_python_and_can_name_no_other(own, first, 
             with pytest.raises(psycopg.Error, match="unknown here"):
                 ann.execute(CALL)
     assert not (scratch / "made").exists()
+
+
+def test_options_of_a_context_and_the_doctor_keep_to_their_own_python(own, first, second):
+    program = f"""if True:
+        import stoperator
+        stoperator.create_context(options="-c work_mem=7MB")
+        print(stoperator.execute_sql({CALL!r}).fetchall(), stoperator.execute_sql("SHOW work_mem").fetchall())"""
+    assert run(second.python, "-c", program, check=True).stdout == "[('second',)] [('7MB',)]\n"
+    assert f"can run {second.python}" in second.stoperator("doctor")
+
+
+def test_a_warm_start_sees_a_library_that_has_just_been_upgraded(own, first):
+    call = "SELECT * FROM sto.script(NULL, 'python3 name.py', 'name text', amps => 1) AS t(name text)"
+    [own_library] = first.folder.glob("lib/*/site-packages/library.py")
+    # One of those that are imported ahead.
+    library = own_library.rename(own_library.with_name("pytz.py"))
+    with psycopg.connect(own.url(), autocommit=True) as connection:
+        connection.execute("SELECT sto.install_file('name', 'name.py', 'import pytz; print(pytz.NAME)')")
+        assert connection.execute(call).fetchall() == [("first",)]
+        # As an installer does it.
+        library.unlink()
+        library.write_text("NAME = 'upgraded'")
+        assert connection.execute(call).fetchall() == [("upgraded",)]
+        assert connection.execute("SELECT DISTINCT start FROM sto.instances").fetchall() == [("warm",)]

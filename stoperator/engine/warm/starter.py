@@ -1,5 +1,7 @@
 """Starts one AMP's processes: warm where that does the same as cold."""
 
+import os
+import site
 import sys
 import threading
 from collections.abc import Hashable, Mapping
@@ -49,6 +51,7 @@ class Starter:
         self._key = (
             plan.owner, plan.environment, self._command, frozenset(plan.files), tuple(plan.folders),
             replace(plan.limits, timeout=0), repr(plan.access), frozenset(variables.items()), type(launcher),
+            _last_install(),
         )  # fmt: skip
         if idle := POOL.take(self._key):
             return idle
@@ -67,3 +70,9 @@ class Starter:
             POOL.give_back(self._key, self._interpreter)
         elif self._interpreter:
             self._interpreter.close()
+
+
+def _last_install() -> tuple[int, ...]:
+    """Installing, upgrading or removing a package changes the folder that holds it."""
+    folders = [*site.getsitepackages(), site.getusersitepackages()]
+    return tuple(os.stat(folder).st_mtime_ns for folder in folders if os.path.isdir(folder))
