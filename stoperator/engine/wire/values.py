@@ -33,6 +33,8 @@ _ONLY_ISO_DATES = (
     r"""(?i)^ *((\[-?\d+:-?\d+\])+=)?"""
     r"""(\d{4,}-\d\d-\d\d[\w :./+-]*|[+-]?infinity|null|empty|\\134|[\[\]{}(),"' \xfd])*$"""
 )
+# After a date, a time that is not midnight.
+_TIME_OF_DAY = r"(?i)[ T](0*[1-9]\d*:|\d+:0*[1-9]|\d+:\d+:[0.]*[1-9])|(\dT|^\d{8} )0*[1-9]"
 _HEX = r"^(\xfd|(\\134x)?([0-9a-fA-F]{2})*)$"
 _OUTER_BLANKS = r"^( |\\t)+|( |\\t)+$"
 _WRITE_ISO = "Print dates as YYYY-MM-DD."
@@ -55,7 +57,7 @@ def rule_for(column: Column, dialect: str) -> Rule | None:
         "integer": _integers,
         "number": _numbers,
         "word": _trimmed,
-        "date": date,
+        "date": lambda values: _whole_days(date(values)),
         "timestamp": date,
         "dates": partial(_nested_dates, column.dates),
         "bytea": _bytea,
@@ -165,6 +167,14 @@ def _dates(mend: Callable[[bytes], bytes], values: pa.Array) -> pa.Array:
     return _each(mend, values)
 
 
+def _whole_days(values: pa.Array) -> pa.Array:
+    """PostgreSQL would drop the time."""
+    if np.diff(offsets_of(values)).max() > len("YYYY-MM-DD"):
+        hint = "Print only the date, or declare the column as timestamp."
+        _refuse(_matching(values, _TIME_OF_DAY), Refused("has a time of day, which a date cannot hold", hint))
+    return values
+
+
 def _date(value: bytes) -> bytes:
     """PostgreSQL would read the rest by the session's DateStyle, or take a word such as "today"."""
     if _YEAR_FIRST.match(value) or (_MONTH_NAME.search(value) and _FULL_YEAR.search(value)):
@@ -209,7 +219,15 @@ def _bytea(values: pa.Array) -> pa.Array:
 
 
 def _require(values: pa.Array, pattern: str, refusal: Refused) -> None:
-    others = pc.indices_nonzero(pc.invert(pc.match_substring_regex(values.view(pa.large_binary()), pattern)))
-    if len(others):
-        refusal.index = others[0].as_py()
+    _refuse(pc.invert(_matching(values, pattern)), refusal)
+
+
+def _matching(values: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(values.view(pa.large_binary()), pattern)
+
+
+def _refuse(are_wrong: pa.Array, refusal: Refused) -> None:
+    wrong = pc.indices_nonzero(are_wrong)
+    if len(wrong):
+        refusal.index = wrong[0].as_py()
         raise refusal
