@@ -6,6 +6,7 @@ import signal
 
 from stoperator.engine.instance import Origin
 from stoperator.engine.launch.launcher import Usage
+from stoperator.engine.launch.shell import CRASHED
 from stoperator.engine.machine import size
 from stoperator.engine.plan import Limits, Plan
 from stoperator.engine.stderr import redact
@@ -27,6 +28,7 @@ from stoperator.harmless import harmless
 _STDERR_LINES = 30
 _STDERR_CHARACTERS = 4000
 _VALUE_CHARACTERS = 100
+_CRASH = re.compile(rf"\n?{CRASHED}(.*)\n?\Z")
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'$", re.MULTILINE)
 
 
@@ -71,20 +73,36 @@ def of_exit(status: int, stderr: str, plan: Plan) -> Error | None:
         return scratch_is_full(plan.limits)
     if "fork: Resource temporarily unavailable" in said or "can't start new thread" in said:
         return _too_many_processes(plan.limits)
+    crash = _CRASH.search(said)
+    program = crash and f"`{crash[1]}`, in a pipeline,"
     if status in (126, 127):
         problem = "was not found" if status == 127 else "could not be started"
-        return CommandNotFound(f"the command {problem} (exit status {status})", hint=_where_things_are(plan))
+        return CommandNotFound(
+            f"{program or 'the command'} {problem} (exit status {status})", hint=_where_things_are(plan)
+        )
     if status - 128 in list(signal.Signals):
         number = signal.Signals(status - 128)
         return ScriptKilled(
-            f"the script was killed by signal {number.name} ({signal.strsignal(number)}, exit status {status})",
+            f"{program or 'the script'} was killed by signal {number.name} "
+            f"({signal.strsignal(number)}, exit status {status})",
             hint="The kernel sends SIGKILL when the machine is out of memory."
             if number == signal.SIGKILL
             else None,
         )
-    missing_file = "No such file or directory" in said
+    hints = [
+        _where_things_are(plan) if "No such file or directory" in said else None,
+        crash and "If that status is no failure, write the program as `{ PROGRAM || true; }`.",
+    ]
     return ScriptFailed(
-        f"the script exited with status {status}", hint=_where_things_are(plan) if missing_file else None
+        f"{program or 'the script'} exited with status {status}", hint=" ".join(filter(None, hints)) or None
+    )
+
+
+def output_left_open(seconds: float) -> Error:
+    return ScriptFailed(
+        f"the script has exited, but a process that it started still holds its output "
+        f"and has printed nothing for {seconds:.0f} seconds",
+        hint="If that process has rows to print, wait for it in the script. If not, end it, or start it with >/dev/null.",
     )
 
 
@@ -130,7 +148,7 @@ def explained(error: Error, plan: Plan, place: str | None = None, stderr: str = 
 
 
 def _missing_module(error: Error, stderr: str, plan: Plan) -> str | None:
-    found = _NO_MODULE.search(error.message) or _NO_MODULE.search(stderr.rpartition("\n")[2])
+    found = _NO_MODULE.search(error.message) or _NO_MODULE.search(_CRASH.sub("", stderr).rpartition("\n")[2])
     if found is None or not isinstance(error, ScriptFailed | FunctionUnavailable):
         return None
     if plan.protocol == "tables" and not plan.description["options"]["environment"]:

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from stoperator.engine import failures
 from stoperator.engine.launch.launcher import Process, Usage
+from stoperator.engine.launch.shell import awaits_output
 from stoperator.engine.plan import Plan
 from stoperator.engine.stderr import Transcript
 
@@ -22,6 +23,11 @@ _MEASURE_EVERY = 0.1
 _MEASURE_EVERY_PER_AMP = 0.003
 # A script writes 8 KiB at a time. Letting its pipe fill a little saves most of our wake-ups.
 NAP_SECONDS = 0.002
+# How long the processes that a command has left holding its stdout may print nothing, while idle and at work.
+IDLE_SECONDS = 10
+BUSY_SECONDS = 600
+# A daemon that only wakes now and then uses less of a core than this.
+_IDLE_SHARE = 0.02
 
 
 def widen(pipe: int) -> None:
@@ -73,6 +79,10 @@ class Pump:
         self._measure_at = self._started + self._pause(_FIRST_MEASUREMENT)
         self._exit_wait = 0.0001
         self._transcript = transcript
+        # When rows last moved, or the command was last seen to run.
+        self._moved_at = self._started
+        # When its leftovers were last seen at work, and their processor time then.
+        self._worked_at, self._leftover_seconds = self._started, 0.0
         self.peak_memory: int | None = None
         # Set once the process has ended and all its output has been given.
         self.exit_status: int | None = None
@@ -82,6 +92,8 @@ class Pump:
             widen(process.stdin)
             widen(process.stdout)
             widen(process.stderr)
+        if not awaits_output(plan):
+            process.output_has_ended()
 
     def step(self) -> bytes:
         """Waits a moment at most, and gives what came from stdout. Raises if a limit is passed."""
@@ -94,11 +106,16 @@ class Pump:
         logged = self._read(self._process.stderr) if output or self._process.stderr in ready else b""
         self._transcript.add(logged)
         now = time.monotonic()
+        # It may be waiting for rows that we do not have yet.
+        if output or (self._unwritten is not None and not self._unwritten):
+            self._moved_at = now
         may_have_ended = now >= self._measure_at or not self._readable
         if may_have_ended and (status := self._process.exit_status()) is not None:
             return output + self._end(status)
         if now >= self._measure_at:
-            self._measure(self._process.usage())
+            usage = self._process.usage()
+            self._measure(usage)
+            self._check_leftovers(usage.leftover_seconds, now)
             self._measure_at = now + self._pause(min(now - self._started, _MEASURE_EVERY))
         if (
             self._naps
@@ -141,6 +158,7 @@ class Pump:
                 written = os.write(self._process.stdin, self._unwritten)
                 self._unwritten = self._unwritten[written:]
                 budget -= written
+                self._moved_at = time.monotonic()
         except BlockingIOError:
             pass
         except (BrokenPipeError, ConnectionResetError):
@@ -158,15 +176,26 @@ class Pump:
             return b""
         if not data:
             self._readable.discard(pipe)
+            if pipe == self._process.stdout:
+                self._process.output_has_ended()
         return data
 
     def _end(self, status: int) -> bytes:
-        """One read empties a pipe. Waiting for its end would hang on a grandchild that holds it open."""
+        """One read empties a pipe. Its end may never come, if an unconfined daemon holds it."""
         self._transcript.add(self._read(self._process.stderr))
         output = self._read(self._process.stdout)
         self.exit_status = status
         self._measure(Usage(self._process.final_memory(), 0, False))
         return output
+
+    def _check_leftovers(self, seconds: float | None, now: float) -> None:
+        """Whether they will ever print cannot be known, so giving up on them is a failure."""
+        if seconds is None:
+            self._moved_at = now
+        elif abs(seconds - self._leftover_seconds) > IDLE_SECONDS * _IDLE_SHARE:
+            self._worked_at, self._leftover_seconds = now, seconds
+        if now - self._moved_at > min(BUSY_SECONDS, max(self._worked_at - self._moved_at, 0) + IDLE_SECONDS):
+            raise failures.output_left_open(now - self._moved_at)
 
     def _measure(self, usage: Usage) -> None:
         self.peak_memory = max(self.peak_memory or 0, usage.memory) or None

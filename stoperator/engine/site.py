@@ -10,6 +10,7 @@ from stoperator.engine import frames, lines
 from stoperator.engine.amp import Amp, Duty
 from stoperator.engine.forks import without_forks
 from stoperator.engine.launch.launcher import Launcher
+from stoperator.engine.pipelines.watching import watched
 from stoperator.engine.plan import Plan, Slots
 from stoperator.engine.records import Record
 from stoperator.engine.warm.starter import Starter
@@ -68,7 +69,7 @@ class ThisHost:
                     resolved = self._held.enter_context(self._launcher.provide(plan, self._folder, stopping))
                     self._note({"environment_lock": resolved.lock})
                     self.pins = resolved.pins
-                self._launcher.prepare(plan, self._folder)
+                self._launcher.prepare(watched(plan, self._folder), self._folder)
                 self._is_prepared = True
         return self._is_prepared
 

@@ -106,10 +106,6 @@ def test_a_failure_before_reading_shows_its_status_and_no_broken_pipe(checked):
     )
 
 
-def test_a_grandchild_that_holds_stdout_open_is_not_waited_for(checked):
-    assert checked.rows(None, "(sleep 1000 &); echo 1", returns="n int", amps=1) == [(1,)]
-
-
 def test_one_failed_partition_stops_its_siblings(checked):
     command = "read k; [ $k = 2 ] && { echo the cause >&2; exit 5; }; trap '' INT TERM; sleep 1000"
     source = "SELECT generate_series(1, 50) AS k"

@@ -72,11 +72,12 @@ def test_a_script_inherits_no_variable_descriptor_or_privilege(user):
         "PATH", "HOME", "TMPDIR", "LANG", "PWD", "SHLVL", "_", "PYTHONIOENCODING", "PYTHONUSERBASE",
         "STO_AMP", "STO_AMPS", "STO_RUN_ID",
     }  # fmt: skip
+    # Only the outer shell has the socket on which it waits for the end of the output.
     assert [
-        target[:5]
+        target.partition(":")[0]
         for target in lines(user, "readlink /proc/$$/fd/* /proc/1/fd/*; true")
         if target != "/dev/null"
-    ] == ["pipe:"] * 6
+    ] == ["pipe"] * 6 + ["socket"]
     status = dict(line.split(":\t") for line in lines(user, "grep -E '^(Cap|NoNew|Sig)' /proc/self/status"))
     assert (int(status["CapEff"], 16), status["NoNewPrivs"]) == (0, "1")
     assert (int(status["SigBlk"], 16) | int(status["SigIgn"], 16)) % (1 << 31) == 0

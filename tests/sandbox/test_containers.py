@@ -58,7 +58,7 @@ def test_one_container_serves_many_instances_and_runs_with_nothing_left_between(
     pool = sandbox_images.pool()
     command = """
         echo $(ls -A . /tmp /dev/shm) $(grep -lx sleep /proc/*/comm)
-        mkdir -p locked/in; chmod 0 locked; touch /tmp/.x /dev/shm/x; setsid sleep 600 &
+        mkdir -p locked/in; chmod 0 locked; touch /tmp/.x /dev/shm/x; setsid sleep 600 >/dev/null &
     """
     lines("true", pool=pool, call={"files": {"earlier": b""}})
     [before] = our_containers()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from stoperator.engine.environments.host import BuildsOnHost
 from stoperator.engine.launch import shared_tmp, shell
-from stoperator.engine.launch.local import BYTES_A_FILE, LocalProcess
+from stoperator.engine.launch.local import BYTES_A_FILE, WAITING, LocalProcess
 from stoperator.engine.plan import Plan
 from stoperator.errors import InvalidOption, PermissionDenied
 
@@ -129,7 +129,7 @@ class BubblewrapLauncher(BuildsOnHost):
         ]
         limits = self._plan.limits
         setup = f"ulimit -u {limits.processes + shell.PROCESS_MARGIN};"
-        command = shell.command_line(self._plan, self._linked, setup, shell.has_room(self._scratch))
+        command = shell.command_line(self._plan, self._linked, WAITING, setup, shell.has_room(self._scratch))
         is_full = partial(_scratch_is_full, self._scratch, limits.scratch)
         tidy = partial(shared_tmp.remove_mount_points, self._mount_points)
         # Passed in a pipe, so that secrets stay out of the process list and out of bubblewrap's own environment.

@@ -14,6 +14,8 @@ class Usage(NamedTuple):
     # Processes and threads.
     tasks: int
     scratch_is_full: bool
+    # Once the command has exited and others hold its stdout, the processor time that those left have used.
+    leftover_seconds: float | None = None
 
 
 class Process(Protocol):
@@ -23,6 +25,9 @@ class Process(Protocol):
     stderr: int
 
     def close_stdin(self) -> None: ...
+
+    def output_has_ended(self) -> None:
+        """Until this is called, what a command that succeeded has left running may go on."""
 
     def exit_status(self) -> int | None:
         """As a shell reports it, or None while it runs. Once it has ended, nothing it started is left."""

@@ -1,8 +1,10 @@
 """A process tree on the engine's own host."""
 
+import fcntl
 import os
 import resource
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,12 +14,17 @@ from pathlib import Path
 import psutil
 
 from stoperator.engine.launch.launcher import Usage
+from stoperator.engine.launch.shell import Waiting
 
 _RUSAGE_UNIT = 1 if sys.platform == "darwin" else 1024
 # What a file costs the scratch limit besides its content, so that empty ones cannot fill the machine.
 BYTES_A_FILE = 1024
 _NICENESS = 5
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+
+# Bubblewrap holds its own stdout to the end. So that is a socket to us, and the command's comes as descriptor $1.
+# The shell says there that the command has exited, and stays until we hang up.
+WAITING = Waiting("exec 4>&1 >&$1-;", "echo >&4; read -u 4;")
 
 
 class LocalProcess:
@@ -31,14 +38,20 @@ class LocalProcess:
         pass_fds: Sequence[int] = (),
         clean_up: Callable[[], None] = lambda: None,
     ) -> None:
+        """`arguments` end with a command line that has WAITING."""
         pipe = subprocess.PIPE
-        # Killing bubblewrap by its pid in its first milliseconds leaves an orphan; killing its group does not.
-        self._popen = subprocess.Popen(
-            arguments, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0,
-            env=environment, cwd=cwd, pass_fds=pass_fds, start_new_session=True,
-        )  # fmt: skip
-        assert self._popen.stdin and self._popen.stdout and self._popen.stderr
-        self._pipes = (self._popen.stdin, self._popen.stdout, self._popen.stderr)
+        self._shell, shells_end = socket.socketpair()
+        heard, told = os.pipe()
+        stdout = open(heard, "rb", buffering=0)  # noqa: SIM115
+        with shells_end, open(above_the_shells(told), "wb") as output:
+            # Killing bubblewrap by its pid in its first milliseconds leaves an orphan; killing its group does not.
+            self._popen = subprocess.Popen(
+                [*arguments, str(output.fileno())], stdin=pipe, stdout=shells_end.fileno(), stderr=pipe, bufsize=0,
+                env=environment, cwd=cwd, pass_fds=[*pass_fds, output.fileno()], start_new_session=True,
+            )  # fmt: skip
+        assert self._popen.stdin and self._popen.stderr
+        self._shell.setblocking(False)
+        self._pipes = (self._popen.stdin, stdout, self._popen.stderr)
         self.stdin, self.stdout, self.stderr = (pipe.fileno() for pipe in self._pipes)
         self.pid = self._popen.pid
         _give_way(self.pid)
@@ -49,6 +62,16 @@ class LocalProcess:
 
     def close_stdin(self) -> None:
         self._pipes[0].close()
+
+    def output_has_ended(self) -> None:
+        with suppress(OSError):
+            self._shell.shutdown(socket.SHUT_WR)
+
+    def _command_has_exited(self) -> bool:
+        try:
+            return bool(self._shell.recv(1, socket.MSG_PEEK))
+        except OSError:
+            return False
 
     def exit_status(self) -> int | None:
         if self._popen.returncode is None:
@@ -70,15 +93,29 @@ class LocalProcess:
     def scratch_is_full(self) -> bool:
         return self._scratch_is_full(descendants(self.pid))
 
-    def usage(self, ignored: Collection[int] = ()) -> Usage:
-        pids = descendants(self.pid)
-        tasks = 0
+    def _with_orphans(self) -> list[int]:
+        """Without confinement an orphan is nobody's descendant, and it takes a look at every process to find."""
+        found = descendants(self.pid)
+        for pid in set(psutil.pids()).difference(found, [self.pid]):
+            with suppress(OSError):
+                if os.getsid(pid) == self.pid:
+                    found.append(pid)
+        return found
+
+    def usage(self, ignored: Collection[int] = (), has_exited: bool = False) -> Usage:
+        """`has_exited` is for a command that the shell did not start."""
+        has_exited = has_exited or self._command_has_exited()
+        pids = self._with_orphans() if has_exited else descendants(self.pid)
+        tasks, seconds = 0, 0.0
         resident = {}
         for pid in set(pids).difference(ignored):
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
                 tasks += process.num_threads()
                 resident[process] = process.memory_info().rss
+                if has_exited:
+                    # Its own and its ended children's.
+                    seconds += sum(process.cpu_times()[:4])
         memory = sum(resident.values())
         if memory > self._memory_limit and sys.platform == "linux":
             # Forked workers share pages. Counting those once is slow, so it is done only when it matters.
@@ -87,7 +124,8 @@ class LocalProcess:
             if memory > self._memory_limit:
                 memory = _shared_once(resident)
         # One of them is our own shell, unless that is among the ignored.
-        return Usage(memory, max(tasks - (not ignored), 0), self._scratch_is_full(pids))
+        tasks = max(tasks - (not ignored), 0)
+        return Usage(memory, tasks, self._scratch_is_full(pids), seconds if has_exited else None)
 
     def final_memory(self) -> int:
         # A child starts out with the peak of the process that spawned it, so a lower figure says nothing.
@@ -97,7 +135,7 @@ class LocalProcess:
     def close(self) -> None:
         if self._popen.returncode is None:
             # Without confinement, a child in a session of its own would outlive the group.
-            strays = descendants(self.pid)
+            strays = self._with_orphans()
             self._kill_group()
             for pid in strays:
                 with suppress(ProcessLookupError, PermissionError):
@@ -105,7 +143,15 @@ class LocalProcess:
             self._reap(0)
         for pipe in self._pipes:
             pipe.close()
+        self._shell.close()
         self._clean_up()
+
+
+def above_the_shells(descriptor: int) -> int:
+    """Moves it above the descriptors that a shell's commands use."""
+    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 10)
+    os.close(descriptor)
+    return moved
 
 
 def _give_way(group: int) -> None:

@@ -1,6 +1,5 @@
 """No confinement: for callers who could run programs on this host anyway."""
 
-import fcntl
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from stoperator.engine.environments.host import BuildsOnHost
 from stoperator.engine.launch import shell
-from stoperator.engine.launch.local import BYTES_A_FILE, LocalProcess
+from stoperator.engine.launch.local import BYTES_A_FILE, WAITING, LocalProcess, above_the_shells
 from stoperator.engine.plan import Plan
 
 
@@ -39,7 +38,7 @@ class PlainLauncher(BuildsOnHost):
         watch = f"{{ read -u {lifeline}; kill -KILL 0; }} >&- 3>&- & exec {lifeline}<&-; trap 'kill -KILL $!; wait' EXIT;"
         linked = self._folder if self._plan.files or self._plan.folders else None
         return LocalProcess(
-            shell.command_line(self._plan, linked, watch),
+            shell.command_line(self._plan, linked, WAITING, watch),
             shell.activated(
                 {"PATH": path, "HOME": str(scratch), "TMPDIR": str(tmp), **variables}, self._environment
             ),
@@ -53,11 +52,9 @@ class PlainLauncher(BuildsOnHost):
 
 @cache
 def _lifeline() -> int:
-    """A pipe that ends when this process does, numbered above the descriptors that the shell uses."""
+    """A pipe that ends when this process does."""
     heard, _held = os.pipe()
-    lifeline = fcntl.fcntl(heard, fcntl.F_DUPFD_CLOEXEC, 10)
-    os.close(heard)
-    return lifeline
+    return above_the_shells(heard)
 
 
 def disk_usage(folder: Path) -> int:

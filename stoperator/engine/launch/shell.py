@@ -3,6 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from stoperator.engine.plan import Plan
 
@@ -17,6 +18,10 @@ SCRATCH = ["/tmp", "/dev/shm"]
 # The working folder of a confined script whose /tmp is shared. Domo's scripts look for project/ there.
 HOME = "/home/domo"
 PROJECT = "project"
+# Has a line for each program that crashed in a pipeline: its exit status and its text.
+CRASHES = '"$HOME/.crashes"'
+# The outer shell's last words on stderr, before the first such text.
+CRASHED = "crashed in a pipeline: "
 
 
 def has_room(scratch: list[str]) -> str:
@@ -54,7 +59,17 @@ def confined_variables(path: str) -> dict[str, str]:
     return {"PATH": path, "HOME": "/tmp", "TMPDIR": "/tmp"}
 
 
-def command_line(plan: Plan, folder: Path | None, setup: str = "", last_check: str = "true") -> list[str]:
+class Waiting(NamedTuple):
+    """How a launcher's outer shell waits for the end of the output. It may use descriptor 4."""
+
+    first: str = ""
+    # Runs once the command has succeeded, and the shell itself has let go of stdout.
+    wait: str = ""
+
+
+def command_line(
+    plan: Plan, folder: Path | None, waiting: Waiting, setup: str = "", last_check: str = "true"
+) -> list[str]:
     """An outer shell stays as the command's parent, so that a death by signal always shows as 128 + n.
 
     It first links `folder`/files into the working folder.
@@ -62,7 +77,13 @@ def command_line(plan: Plan, folder: Path | None, setup: str = "", last_check: s
     links = f"cp -Rs {shlex.quote(str(folder / 'files'))}/. . 2>&3 || exit;" if folder else ""
     # When memory runs out, the kernel should pick a script and not PostgreSQL.
     outer = (
-        f"exec 3>&2 2>/dev/null; echo 1000 >/proc/self/oom_score_adj; ulimit -c 0; {setup} {links}"
-        f'bash -c "$0" 2>&3 3>&- && {last_check}; exit $?'
+        f"exec 3>&2 2>/dev/null; {waiting.first} echo 1000 >/proc/self/oom_score_adj; ulimit -c 0; {setup} {links}"
+        f'bash -c "$0" 2>&3 3>&- 4>&- && {{ exec </dev/null >/dev/null; {waiting.wait} {last_check}; }};'
+        f'status=$?; [ -s {CRASHES} ] && read -r status text <{CRASHES} && echo "{CRASHED}$text" >&3; exit $status'
     )
     return ["bash", "-c", outer, plan.command]
+
+
+def awaits_output(plan: Plan) -> bool:
+    """Frames say for themselves where they end, and a function's children have no part in them."""
+    return plan.protocol != "frames"

@@ -108,12 +108,15 @@ class Interpreter:
             return None
         match self._receive():
             case ["returned" | "exited" as how, status, peak] if status.isdigit() and peak.isdigit():
-                # A reused interpreter keeps its worker pools until its AMP is done.
-                if how == "exited":
-                    self._is_reusing = False
-                    self._kill_strays()
+                self._is_reusing = how == "returned"
                 return int(status), int(peak)
         return 128 + signal.SIGKILL, 0
+
+    def end_instance(self) -> None:
+        """Kills what the instance has left running. A reused process stays only if there is nothing else."""
+        if len(self._strays()) > int(self._is_reusing):
+            self._leave()
+            self._kill_strays()
 
     def tidy(self) -> bool:
         """Empties the scratch folders. Gives whether the interpreter is fit for another instance."""
@@ -122,15 +125,21 @@ class Interpreter:
 
     def end_reuse(self) -> bool:
         """Gives whether the interpreter is fit for another run."""
+        self._leave()
+        return self._kill_strays() and self.tidy()
+
+    def _leave(self) -> None:
         if self._is_reusing:
             self._is_reusing = False
             self._send("leave")
             self._receive()
-        return self._kill_strays() and self.tidy()
+
+    def _strays(self) -> set[int]:
+        return set(descendants(self.host.pid)) - self.own_pids
 
     def _kill_strays(self) -> bool:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while (strays := set(descendants(self.host.pid)) - self.own_pids) and time.monotonic() < deadline:
+        while (strays := self._strays()) and time.monotonic() < deadline:
             for pid in strays:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
@@ -162,25 +171,35 @@ class ForkedProcess:
         self.stdin, self.stdout, self.stderr = stdin, stdout, stderr
         self._open = {stdin, stdout, stderr}
         self._ending: tuple[int, int] | None = None
+        self._awaits_output = True
+        self._is_over = False
         self.left_it_fit = False
 
     def close_stdin(self) -> None:
         self._open.remove(self.stdin)
         os.close(self.stdin)
 
+    def output_has_ended(self) -> None:
+        self._awaits_output = False
+
     def exit_status(self) -> int | None:
         self._ending = self._ending or self._interpreter.ending()
+        if self._ending is None or (self._ending[0] == 0 and self._awaits_output):
+            return None
+        if not self._is_over:
+            self._is_over = True
+            self._interpreter.end_instance()
         # With its scratch full, it counts as running, so that the next measurement names the limit.
-        return self._ending[0] if self._ending and not self._interpreter.host.scratch_is_full() else None
+        return None if self._interpreter.host.scratch_is_full() else self._ending[0]
 
     def usage(self) -> Usage:
-        return self._interpreter.host.usage(ignored=self._interpreter.own_pids)
+        return self._interpreter.host.usage(self._interpreter.own_pids, has_exited=self._ending is not None)
 
     def final_memory(self) -> int:
         return self._ending[1] if self._ending else 0
 
     def close(self) -> None:
-        self.left_it_fit = self._ending is not None and self._interpreter.tidy()
+        self.left_it_fit = self._is_over and self._interpreter.tidy()
         if not self.left_it_fit:
             self._interpreter.close()
         while self._open:

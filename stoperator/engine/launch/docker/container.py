@@ -46,6 +46,9 @@ class Measurement(NamedTuple):
     scratch_bytes: int
     scratch_files: int
     out_of_memory_kills: int
+    # In hundredths of a second.
+    processor_time: int
+    has_exited: int
 
 
 class Container:

@@ -15,15 +15,18 @@ load() {
 }
 
 measure() {
-    local total=0 largest=0 charged=0 tasks=0 bytes=0 files=0 kills=0 process score stat file name count
+    local total=0 largest=0 charged=0 tasks=0 bytes=0 files=0 kills=0 ticks=0 exited=0 process score stat file name count
     for process in /proc/[0-9]*; do
         # This score tells the script's processes from ours.
         read -r score <$process/oom_score_adj && ((score == 1000)) || continue
         stat=
         read -r -d '' stat <$process/stat
         set -- ${stat##*) }
-        (($# > 22)) && ((tasks += ${18}, total += ${22}, largest = ${22} > largest ? ${22} : largest))
+        (($# > 22)) || continue
+        ((tasks += ${18}, total += ${22}, largest = ${22} > largest ? ${22} : largest))
+        ((ticks += ${12} + ${13} + ${14} + ${15}))
     done
+    [[ -e /dev/shm/.exited ]] && exited=1
     # The rest takes builtins only. While a script's processes multiply, there may soon be none left for us.
     if ((tasks && tasks == earlier_tasks)); then
         eval "$(stat -f -c '((bytes += (%b - %f) * %S, files += %c - %d))' /tmp /dev/shm)"
@@ -38,7 +41,7 @@ measure() {
             esac
         done <$file
     done
-    echo $((total * page)) $((largest * page)) $charged $tasks $bytes $files $kills
+    echo $((total * page)) $((largest * page)) $charged $tasks $bytes $files $kills $ticks $exited
 } 2>/dev/null
 
 while read -r -t "$1" request size; do

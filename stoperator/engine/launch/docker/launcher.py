@@ -24,6 +24,8 @@ _NOBODY = "65534:65534"
 # For the keeper, the worker and the kernel's own needs. Runs with small files then share containers.
 _SPARE_MEMORY = 16 << 20
 _MEMORY_STEP = 4 << 20
+# The worker's stdout never ends, so the command gets a pipe of its own. keeper.sh looks for the file.
+_WAITING = shell.Waiting("exec > >(exec cat); relay=$!;", ": >/dev/shm/.exited; wait $relay || exit;")
 
 
 class DockerLauncher:
@@ -71,8 +73,9 @@ class DockerLauncher:
     def start(self, variables: Mapping[str, str]) -> ContainerProcess:
         # Sent as input, so that secrets stay out of the process list and out of `docker inspect`.
         exports = shlex.join(f"{name}={value}" for name, value in {**self._variables, **variables}.items())
+        waiting = _WAITING if shell.awaits_output(self._plan) else shell.Waiting()
         command = shlex.join(
-            shell.command_line(self._plan, shell.INSIDE, last_check=shell.has_room(shell.SCRATCH))
+            shell.command_line(self._plan, shell.INSIDE, waiting, last_check=shell.has_room(shell.SCRATCH))
         )
         return ContainerProcess(
             self._pool.take(self._shape, self._archive, self._plan.run_id),

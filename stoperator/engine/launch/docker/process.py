@@ -56,6 +56,9 @@ class ContainerProcess:
         self._unclosed.remove(self.stdin)
         os.close(self.stdin)
 
+    def output_has_ended(self) -> None:
+        """The container has seen that for itself."""
+
     def exit_status(self) -> int | None:
         if not self._is_over:
             return None
@@ -73,8 +76,9 @@ class ContainerProcess:
         if measured.out_of_memory_kills:
             memory = self._container.shape.memory
         scratch = measured.scratch_bytes + measured.scratch_files * BYTES_A_FILE
+        leftover_seconds = measured.processor_time / 100 if measured.has_exited else None
         # The outer shell is ours.
-        return Usage(memory, measured.tasks - 1, scratch >= self._container.shape.scratch)
+        return Usage(memory, measured.tasks - 1, scratch >= self._container.shape.scratch, leftover_seconds)
 
     def final_memory(self) -> int:
         return self._container.shape.memory if self._killed_for_memory else 0

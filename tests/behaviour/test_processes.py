@@ -1,0 +1,123 @@
+"""An instance has ended when its output has, and a pipeline has failed when one of its programs has crashed."""
+
+from functools import partial
+
+import psycopg
+import pytest
+from safety.harness import EACH_LAUNCHER_ONCE
+
+from stoperator import errors
+from stoperator.client import shipping
+from stoperator.engine import pump
+from stoperator.engine.launch.plain import PlainLauncher
+from stoperator.placement.client import ClientPlacement
+
+# The engine is in this process, so that its patience can be cut short.
+IN_THIS_PROCESS = pytest.mark.parametrize(
+    ("way", "checked"), [("client", "confined"), ("docker", "confined"), ("client", "plain")], indirect=True
+)
+ONE = {"returns": "n int", "amps": 1}
+CRASH = {"crash.py": b"for n in range(1, 1000):\n    print(n + 0 // (400 - n))"}
+
+
+@pytest.fixture
+def impatient(request, checked, operator, shared_database, monkeypatch):
+    monkeypatch.setattr(pump, "IDLE_SECONDS", 0.5)
+    # On a busy machine, a process at work may get very little.
+    monkeypatch.setattr(pump, "_IDLE_SHARE", 0.001)
+    if request.node.callspec.params["checked"] == "plain":
+        connect = partial(psycopg.connect, shared_database.ordinary_url, autocommit=True)
+        operator.placement = ClientPlacement(connect, lambda plan: PlainLauncher("asked for", None))
+    return checked
+
+
+@EACH_LAUNCHER_ONCE
+def test_rows_that_come_after_the_command_has_exited_are_kept(checked):
+    source, rows = "SELECT generate_series(200000, 1, -1) AS n", [(n,) for n in range(1, 200001)]
+    assert checked.rows(source, "cat > >(sort -n)", amps=1) == rows
+    assert checked.rows(source, "exec > >(sleep 0.1; tee log); tac", amps=1) == rows
+
+
+@EACH_LAUNCHER_ONCE
+def test_a_daemon_that_has_let_go_of_stdout_is_ended_and_not_waited_for(checked):
+    assert checked.rows(None, "sleep 1000 >/dev/null & echo 1", **ONE) == [(1,)]
+
+
+@EACH_LAUNCHER_ONCE
+def test_a_command_that_has_failed_is_not_waited_for(checked):
+    assert "status 3" in checked.error(errors.ScriptFailed, None, "sleep 1000 & exit 3").message
+
+
+@IN_THIS_PROCESS
+def test_an_idle_process_that_holds_stdout_fails_the_instance(impatient):
+    error = impatient.error(errors.ScriptFailed, None, "(sleep 1000 &); echo 1")
+    assert "still holds its output" in error.message and ">/dev/null" in error.hint
+
+
+@IN_THIS_PROCESS
+def test_a_process_that_is_at_work_is_waited_for_longer(impatient, monkeypatch):
+    work = "import time\nend = time.time() + 1\nwhile time.time() < end: pass\nprint(2)"
+    assert impatient.rows(None, f"echo 1; python3 -Sc '{work}' &", **ONE) == [(1,), (2,)]
+    monkeypatch.setattr(pump, "BUSY_SECONDS", 0.2)
+    assert "still holds" in impatient.error(errors.ScriptFailed, None, "while :; do :; done &").message
+
+
+@IN_THIS_PROCESS
+@pytest.mark.parametrize("start", ["auto", "reuse"])
+def test_a_forked_script_is_held_to_the_same(impatient, operator, start):
+    def rows(command):
+        # As a child of a child, which only the pipe tells of.
+        script = f"import os\nos.system('{command} &')".encode()
+        return operator.rows(None, "python3 s.py", files={"s.py": script}, start=start, **ONE)
+
+    assert rows('sh -c "sleep 0.1; echo 2"') == [(2,)]
+    assert rows("sleep 1000 >/dev/null") == []
+    with pytest.raises(errors.ScriptFailed, match="still holds its output"):
+        rows("sleep 1000")
+
+
+@IN_THIS_PROCESS
+def test_a_child_that_a_function_leaves_behind_is_not_waited_for(impatient, operator):
+    def leave_a_child(group):
+        import os
+        import time
+
+        if not os.fork():
+            time.sleep(1000)
+        return group
+
+    files = shipping.pack(leave_a_child, "groups", 1000, infers=False)
+    options = {"files": files, "protocol": "frames", "partition_by": "1", **ONE}
+    assert operator.rows("VALUES (1), (2)", shipping.COMMAND, **options) == [(1,), (2,)]
+
+
+@EACH_LAUNCHER_ONCE
+def test_a_crash_in_a_pipeline_fails_the_instance_and_is_named(checked):
+    error = checked.error(errors.ScriptFailed, None, "python3 -S crash.py | sort", files=CRASH)
+    assert error.message == "AMP 0: `python3 -S crash.py`, in a pipeline, exited with status 1"
+    assert "ZeroDivisionError" in error.detail
+    assert "`nowhere`" in checked.error(errors.CommandNotFound, None, "nowhere | cat").message
+    assert "SIGSEGV" in checked.error(errors.ScriptKilled, None, "sh -c 'kill -SEGV $$' | cat").message
+    late = "echo 1 > >(sleep 0.1; exit 5)"
+    assert "status 5" in checked.error(errors.ScriptFailed, None, late).message
+
+
+@EACH_LAUNCHER_ONCE
+def test_so_does_one_in_a_shell_script(checked):
+    files = CRASH | {"run.sh": b"#!/bin/sh\npython3 -S crash.py | sort\necho 1"}
+    assert "crash.py" in checked.error(errors.ScriptFailed, None, "./public/run.sh", files=files).message
+    assert checked.rows(None, "wc -c < run.sh", files=files, **ONE) == [(len(files["run.sh"]),)]
+
+
+@EACH_LAUNCHER_ONCE
+def test_a_reader_may_leave_and_a_search_may_find_nothing(checked):
+    writer = "python3 -Sc 'while True: print(1)'"
+    command = f"{writer} | head -n 1; seq 3 | grep x | wc -l"
+    assert checked.rows(None, command, **ONE) == [(1,), (0,)]
+
+
+@pytest.mark.parametrize("way", ["superuser"], indirect=True)
+def test_a_missing_module_in_a_pipeline_has_its_hint(operator):
+    with pytest.raises(errors.ScriptFailed) as raised:
+        operator.rows(None, "python3 -Sc 'import absent' | cat", **ONE)
+    assert "To have absent" in raised.value.hint
