@@ -148,6 +148,69 @@ def test_reuse_does_what_cold_does_with_streams_and_children(operator, script):
     assert observe(operator, "python3 s.py", files, source, start="reuse", timeout=20) == (*cold, {"reuse"})
 
 
+LATE = "import time\ndef late(text):\n    time.sleep(0.02)\n    print(text, flush=True)\nkey = input()\n"
+# Each prints through something that Python ends on its way out.
+ENDINGS = {
+    "thread_pool": "import concurrent.futures as f\npool = f.ThreadPoolExecutor(1)\npool.map(late, [key] * 2)",
+    "process_pool": "import concurrent.futures as f\npool = f.ProcessPoolExecutor(1)\npool.submit(late, key)",
+    "thread": "import threading\nthreading.Thread(target=late, args=[key]).start()",
+    "daemon_thread": """import threading
+print(threading.active_count())
+threading.Thread(target=time.sleep, args=[100], daemon=True).start()""",
+    "process": "import multiprocessing as m\nm.get_context('fork').Process(target=late, args=[key]).start()",
+    "daemon_process": """import multiprocessing as m
+m.get_context('fork').Process(target=time.sleep, args=[100], daemon=True).start()""",
+    "subprocess": "import subprocess\nsubprocess.run(f'(sleep 0.02; echo {key}) &', shell=True)",
+    "finalize": "import weakref\nweakref.finalize(sys, print, key)",
+    "hooks_in_order": """import atexit, weakref
+atexit.register(print, 'last'); weakref.finalize(sys, print, key); atexit.register(print, 'first')
+atexit.unregister(atexit.register(late))""",
+    "hook_that_fails": "import atexit\natexit.register(sys.stdout.write, key); atexit.register(int, key, key)",
+    "hook_that_starts_a_child": "import atexit\natexit.register(lambda: os.fork() or (late(key), os._exit(0)))",
+    "buffered_log": """import logging.handlers as h, logging
+sys.log = h.MemoryHandler(9, target=logging.StreamHandler(sys.stdout))
+sys.log.handle(logging.makeLogRecord({'msg': key, 'levelno': 0}))""",
+    "detached": "import io\nsys.stdout = io.TextIOWrapper(sys.stdout.detach())\nprint(key)",
+    "detached_to_bytes": "sys.stdin.detach()\nsys.stdout = sys.stdout.detach()\nsys.stdout.write(key.encode())",
+    "detached_and_left": "out = sys.stdout.detach()\nout.write(key.encode())",
+    "rewrapped": "import io\nsys.stdout = io.TextIOWrapper(sys.stdout.buffer)\nprint(key)",
+    "module_with_a_hook": "import hooked\nhooked.rows.append(key)",
+    "module_with_stdout": "import writing\nwriting.rows.writerow([key])\nprint('after')",
+    "module_with_a_file": "import opening\nopening.out.write(key)",
+}
+MODULES = {
+    "hooked.py": "import atexit\nrows = []\natexit.register(print, rows)",
+    "writing.py": "import csv, sys\nrows = csv.writer(sys.stdout)",
+    "opening.py": "import os\nout = open(os.dup(1), 'w')",
+}
+
+
+@pytest.mark.parametrize("name", ENDINGS)
+def test_each_start_ends_as_python_ends_a_program(operator, name):
+    def outcome(start):
+        files = {"s.py": PREFIX + LATE + ENDINGS[name], **MODULES}
+        lines, instances, starts = observe(operator, "python3 s.py", files, start=start, timeout=20)
+        # Python's complaints hold addresses.
+        return lines, [(stderr.splitlines()[-1:], status) for stderr, status in instances], starts
+
+    *cold, _ = outcome("cold")
+    assert cold[0] or name in ("daemon_process", "detached_and_left")
+    assert outcome("auto") == (*cold, {"warm"})
+    assert outcome("reuse") == (*cold, {"reuse"})
+
+
+def test_a_process_is_reused_after_pools_and_hooks_that_have_finished(operator):
+    script = f"""{PREFIX}import atexit, concurrent.futures, io, multiprocessing, weakref
+with concurrent.futures.ThreadPoolExecutor() as pool: pool.submit(int)
+child = multiprocessing.get_context('fork').Process(); child.start(); child.join()
+sys.stdout = io.TextIOWrapper(sys.stdout.detach())
+sys.count = getattr(sys, 'count', 0) + 1
+atexit.register(print, sys.count); weakref.finalize(sys, print, -sys.count)
+"""
+    lines, _, _ = observe(operator, "python3 s.py", {"s.py": script}, start="reuse")
+    assert sorted(lines) == ["-1", "-2", "1", "2"]
+
+
 @pytest.mark.parametrize(
     ("command", "start"),
     [

@@ -53,7 +53,7 @@ class Exit:
             release(script_globals)
         for survivor in gc.get_objects():
             if type(survivor) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-                _flushes(survivor)
+                flushes(survivor)
 
 
 def release(script_globals: "dict[str, Any]") -> None:
@@ -73,7 +73,7 @@ class _WhenCleared:
             step()
 
 
-def _flushes(stream: "Any") -> bool:
+def flushes(stream: "Any") -> bool:
     try:
         stream.flush()
     except Exception:
@@ -85,6 +85,6 @@ def _flushes_standard_streams() -> bool:
     """Otherwise Python has something to say, and its own exit status."""
     return (
         (sys.stdout, sys.stderr) == (sys.__stdout__, sys.__stderr__)
-        and _flushes(sys.stdout)
-        and _flushes(sys.stderr)
+        and flushes(sys.stdout)
+        and flushes(sys.stderr)
     )

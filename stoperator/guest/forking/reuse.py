@@ -1,12 +1,18 @@
-"""One process that runs the script again and again."""
+"""One process that runs the script again and again.
 
-import atexit
+Where only a real exit would end an instance as Python ends a program, it exits, and the next instance gets a new one.
+"""
+
+import _thread
+import fcntl
 import gc
 import io
 import os
+import stat
 import sys
 
-from .leaving import release
+from .hooks import Hooks
+from .leaving import flushes, release
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,36 +20,35 @@ if TYPE_CHECKING:
 
 
 class Reuse:
-    def __init__(self) -> None:
-        atexit._clear()
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
         self._pid = os.getpid()
         self._is_first = True
         self._environment, self._folder = dict(os.environ), os.getcwd()
         self._arguments, self._search_path = list(sys.argv), list(sys.path)
-        self._stdin, self._stdout, self._stderr = sys.stdin, sys.stdout, sys.stderr
+        hooks.own_folders = (self._folder + os.sep, sys.path[0] + os.sep)
+        self._stdout: Any = sys.stdout
+        self._stderr = sys.stderr
+        self._stdin_settings, self._stdout_settings = _settings(sys.stdin), _settings(sys.stdout)
 
     def begin_instance(self) -> None:
         os.chdir(self._folder)
         os.environ.clear()
         os.environ.update(self._environment)
         sys.argv[:], sys.path[:] = self._arguments, self._search_path
-        # stderr stays, because log handlers hold it.
-        _set_streams(_reopened(self._stdin, "rb"), _reopened(self._stdout, "wb"))
+        self._hooks.begin_instance()
+        # The output streams stay if they can, because log handlers and the user's modules hold them.
+        if not flushes(self._stdout) or _settings(self._stdout) != self._stdout_settings:
+            self._stdout = _opened(1, "wb", self._stdout_settings)
+        _set_streams(_opened(0, "rb", self._stdin_settings), self._stdout)
 
-    @property
-    def can_go_on(self) -> bool:
-        """Not in a child that the script has forked, nor once it has done away with stderr."""
-        return os.getpid() == self._pid and sys.stderr is self._stderr and not sys.stderr.closed
-
-    def end_instance(self) -> None:
-        """Does for the script what Python's exit would."""
-        if threading := sys.modules.get("threading"):
-            for thread in threading.enumerate():
-                if thread is not threading.current_thread() and not thread.daemon and not _is_pooled(thread):
-                    thread.join()
-        atexit._run_exitfuncs()
-        atexit._clear()
-        _flush(sys.stdout)
+    def end_instance(self) -> bool:
+        """Does for the script what Python's exit would. Gives False, at any step, to leave the rest to that."""
+        if not (self._hooks.can_run_early and self._is_alone()):
+            return False
+        self._hooks.end_instance()
+        if not (self._is_alone() and flushes(sys.stdout)):
+            return False
         # This closes the files that the script left open.
         release(vars(sys.modules["__main__"]))
         gc.collect()
@@ -51,7 +56,10 @@ class Reuse:
             # Or each collection would look over all that the script has imported.
             gc.freeze()
             self._is_first = False
-        _flush(sys.stdout, sys.__stdout__, sys.stderr)
+        for stream in sys.stdout, self._stdout, sys.stderr:
+            flushes(stream)
+        if not self._is_alone() or any(map(_is_output, set(os.listdir("/proc/self/fd")) - {"1", "2"})):
+            return False
         if ctypes := sys.modules.get("ctypes"):
             ctypes.pythonapi.fflush(None)
         _set_streams(None, None)
@@ -61,24 +69,37 @@ class Reuse:
         # It has the number of a standard descriptor if the script closed one, as open(0) does.
         if nowhere > 2:
             os.close(nowhere)
+        return True
+
+    def _is_alone(self) -> bool:
+        """With no thread or child, not itself a child that the script has forked, and with its own stderr."""
+        if os.getpid() != self._pid or _thread._count() or sys.stderr is not self._stderr:
+            return False
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return flushes(sys.stderr)
+        return False
 
 
-def _is_pooled(thread: object) -> bool:
-    """An executor's idle worker never ends by itself."""
-    pools = ("concurrent.", "joblib.", "ThreadPoolExecutor")
-    return type(thread).__module__.startswith(pools) or getattr(thread, "name", "").startswith(pools)
-
-
-def _flush(*streams: "Any") -> None:
-    for stream in streams:
-        if stream is not None and not getattr(stream, "closed", False):
-            stream.flush()
+def _is_output(descriptor: str) -> bool:
+    """A file or a pipe that some module holds open, perhaps with text in its buffer."""
+    try:
+        mode, flags = os.fstat(int(descriptor)).st_mode, fcntl.fcntl(int(descriptor), fcntl.F_GETFL)
+    except OSError:
+        return False
+    return flags & os.O_ACCMODE == os.O_WRONLY and (stat.S_ISREG(mode) or stat.S_ISFIFO(mode))
 
 
 def _set_streams(stdin: object, stdout: object) -> None:
     vars(sys).update(stdin=stdin, __stdin__=stdin, stdout=stdout, __stdout__=stdout)
 
 
-def _reopened(model: "Any", mode: str) -> "Any":
-    stream: Any = open(model.fileno(), mode, closefd=False)  # noqa: SIM115
-    return io.TextIOWrapper(stream, model.encoding, model.errors, "\n")
+def _settings(stream: "Any") -> "dict[str, Any]":
+    return {name: getattr(stream, name) for name in ("encoding", "errors", "line_buffering", "write_through")}
+
+
+def _opened(descriptor: int, mode: str, settings: "dict[str, Any]") -> "Any":
+    is_unbuffered = mode == "wb" and settings["write_through"]
+    stream: Any = open(descriptor, mode, 0 if is_unbuffered else -1, closefd=False)  # noqa: SIM115
+    return io.TextIOWrapper(stream, newline="\n", **settings)

@@ -8,6 +8,7 @@ import os
 import sys
 import warnings
 
+from .hooks import Hooks
 from .leaving import Exit
 from .preloading import preload
 from .reuse import Reuse
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
+_SIGKILL = 9
+
 
 class Server:
     def __init__(self, at_start: set[str]) -> None:
@@ -26,8 +29,10 @@ class Server:
         self._control = _connect(os.path.dirname(sys.argv.pop(0)))
         self._path = os.path.join(os.getcwd(), sys.argv[0])
         self._loader = type(self._own_module.__loader__)("__main__", self._path)  # type: ignore[call-arg]
+        self._hooks = Hooks()
         self._exit = Exit(at_start, self._loader)
         self._reuse: Reuse | None = None
+        self._child = 0
 
     def prepare(self) -> None:
         """Raises or exits if a fork would differ from a cold start."""
@@ -62,6 +67,7 @@ class Server:
         while True:
             request, pipes = self._receive()
             if request == "empty":
+                self._kill_orphans()
                 self._control.send(b"clean" if self._scratch.empty() else b"dirty")
             elif request == "leave":
                 os._exit(0)
@@ -77,6 +83,15 @@ class Server:
                     b"exited %d %d" % (code if code >= 0 else 128 - code, used.ru_maxrss * 1024)
                 )
 
+    def _kill_orphans(self) -> None:
+        """Without confinement, the engine cannot find those of the last child."""
+        if self._child:
+            try:  # noqa: SIM105
+                os.killpg(self._child, _SIGKILL)
+            except OSError:
+                pass
+            self._child = 0
+
     def _fork(self, reuse: bool) -> bool:
         with warnings.catch_warnings():
             # About pyarrow's and OpenBLAS's idle threads, which both prepare for a fork.
@@ -89,8 +104,9 @@ class Server:
         if "numpy.random" in sys.modules:
             sys.modules["numpy.random"].seed()
         if reuse:
-            self._reuse = Reuse()
+            self._reuse = Reuse(self._hooks)
         else:
+            self._hooks.stop()
             self._control.close()
         return True
 
@@ -113,11 +129,10 @@ class Server:
         return vars(main)
 
     def finish(self, code: "Any") -> None:
-        """Leaves the interpreter with the script's exit code, unless it is being reused."""
+        """Leaves the interpreter with the script's exit code, unless it can be reused."""
         self._exit.has_succeeded = code is None or (isinstance(code, int) and code == 0)
-        if not (self._exit.has_succeeded and self._reuse and self._reuse.can_go_on):
+        if not (self._exit.has_succeeded and self._reuse and self._reuse.end_instance()):
             raise SystemExit(code)
-        self._reuse.end_instance()
         self._control.send(b"returned 0 0")
 
 
