@@ -56,7 +56,7 @@ class LocalProcess:
         self.pid = self._popen.pid
         _give_way(self.pid)
         self._memory_limit = memory_limit
-        self._scratch_is_full = scratch_is_full
+        self.scratch_is_full = scratch_is_full
         self._clean_up = clean_up
         self._largest_child = 0
 
@@ -90,9 +90,6 @@ class LocalProcess:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
 
-    def scratch_is_full(self) -> bool:
-        return self._scratch_is_full(descendants(self.pid))
-
     def _with_orphans(self) -> list[int]:
         """Without confinement an orphan is nobody's descendant, and it takes a look at every process to find."""
         found = descendants(self.pid)
@@ -125,7 +122,7 @@ class LocalProcess:
                 memory = _shared_once(resident)
         # One of them is our own shell, unless that is among the ignored.
         tasks = max(tasks - (not ignored), 0)
-        return Usage(memory, tasks, self._scratch_is_full(pids), seconds if has_exited else None)
+        return Usage(memory, tasks, self.scratch_is_full(pids), seconds if has_exited else None)
 
     def final_memory(self) -> int:
         # A child starts out with the peak of the process that spawned it, so a lower figure says nothing.

@@ -112,11 +112,14 @@ class Interpreter:
                 return int(status), int(peak)
         return 128 + signal.SIGKILL, 0
 
-    def end_instance(self) -> None:
-        """Kills what the instance has left running. A reused process stays only if there is nothing else."""
-        if len(self._strays()) > int(self._is_reusing):
+    def end_instance(self) -> bool:
+        """Kills what the instance has left running. Gives whether its files had room."""
+        pids = descendants(self.host.pid)
+        # A reused process stays only if there is nothing else.
+        if len(set(pids) - self.own_pids) > int(self._is_reusing):
             self._leave()
             self._kill_strays()
+        return not self.host.scratch_is_full(pids)
 
     def tidy(self) -> bool:
         """Empties the scratch folders. Gives whether the interpreter is fit for another instance."""
@@ -134,12 +137,9 @@ class Interpreter:
             self._send("leave")
             self._receive()
 
-    def _strays(self) -> set[int]:
-        return set(descendants(self.host.pid)) - self.own_pids
-
     def _kill_strays(self) -> bool:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while (strays := self._strays()) and time.monotonic() < deadline:
+        while (strays := set(descendants(self.host.pid)) - self.own_pids) and time.monotonic() < deadline:
             for pid in strays:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
@@ -186,11 +186,9 @@ class ForkedProcess:
         self._ending = self._ending or self._interpreter.ending()
         if self._ending is None or (self._ending[0] == 0 and self._awaits_output):
             return None
-        if not self._is_over:
-            self._is_over = True
-            self._interpreter.end_instance()
+        self._is_over = True
         # With its scratch full, it counts as running, so that the next measurement names the limit.
-        return None if self._interpreter.host.scratch_is_full() else self._ending[0]
+        return self._ending[0] if self._interpreter.end_instance() else None
 
     def usage(self) -> Usage:
         return self._interpreter.host.usage(self._interpreter.own_pids, has_exited=self._ending is not None)
