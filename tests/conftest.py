@@ -14,7 +14,7 @@ from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 from support import STOPERATOR, build_image, require, run, unique, wait_until
 
-from stoperator import resources
+from stoperator import create_context, resources
 from stoperator.admin.embedded import EmbeddedServer
 
 # A background job ignores Ctrl-C, and so would every program that the tests start and then interrupt.
@@ -78,6 +78,12 @@ def database_url(new_database):
 def db(database_url):
     with psycopg.connect(database_url, autocommit=True) as connection:
         yield connection
+
+
+@pytest.fixture
+def context(database_url):
+    with create_context(database_url) as context:
+        yield context
 
 
 @pytest.fixture

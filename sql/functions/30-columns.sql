@@ -28,7 +28,8 @@ DECLARE
     collation_id oid;
 BEGIN
     LOOP
-        SELECT typtype, typbasetype, typtypmod, typcategory, typcollation INTO entry FROM pg_type WHERE oid = type_id;
+        SELECT typtype, typbasetype, typtypmod, typcategory, typcollation, typname, typnamespace, typsend::text
+        INTO entry FROM pg_type WHERE oid = type_id;
         IF NOT FOUND THEN
             PERFORM sto._refuse('40001', format('type %s is newer than this transaction''s snapshot', type), 'Run the transaction again.');
         END IF;
@@ -42,6 +43,13 @@ BEGIN
     END IF;
     RETURN jsonb_build_object(
         'dates', dates, 'name', name, 'type', type, 'base', format_type(type_id, -1), 'is_pseudo', entry.typtype = 'p',
+        -- The type as the codec knows it, and what writes it in binary.
+        'form', CASE
+            WHEN entry.typnamespace = 'pg_catalog'::regnamespace THEN replace(base, '"', '')
+            WHEN entry.typtype = 'e' THEN 'enum'
+            WHEN entry.typname = 'vector' AND entry.typsend ~ 'vector_send' THEN concat('vector', substring(base FROM '[(][0-9]+[)]$'))
+            WHEN entry.typcategory = 'A' THEN 'other[]' ELSE 'other' END,
+        'send', entry.typsend,
         'collation', own_collation,
         -- Unless it is the default (100). A cast from text would not give it.
         'type_collation', CASE WHEN collation_id NOT IN (0, 100) THEN collation_id::regcollation::text END,

@@ -32,16 +32,23 @@ CREATE OR REPLACE FUNCTION sto._plain_types() RETURNS text[]
 LANGUAGE sql IMMUTABLE
 RETURN ARRAY[
     'text', 'character varying', 'bpchar', 'boolean', 'smallint', 'integer', 'bigint', 'numeric', 'uuid', 'json', 'jsonb',
-    'time without time zone', 'time with time zone', 'real', 'double precision', 'interval',
+    'time without time zone', 'time with time zone', 'real', 'double precision', 'interval', 'bytea',
     'date', 'timestamp without time zone', 'timestamp with time zone'];
+
+-- Those that a function gets in binary, as it does arrays of them. guest/codec/types.py lists the same ones.
+CREATE OR REPLACE FUNCTION sto._binary_types() RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN array_remove(sto._plain_types(), 'time with time zone') || '{name,oid}';
 
 -- The expression that exports a column, and the plain type that it has. Settings cannot be changed
 -- around the export, because the source must run under the caller's; so where they would alter the
 -- text, each value is rendered apart.
-CREATE OR REPLACE FUNCTION sto._rendering(value text, base text, dialect text, OUT expression text, OUT type text)
+CREATE OR REPLACE FUNCTION sto._rendering(value text, col jsonb, dialect text, is_binary boolean, OUT expression text, OUT type text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    is_plain boolean := base = ANY (sto._plain_types());
+    base text := col->>'base';
+    has_binary_form boolean := is_binary AND (rtrim(base, '[]') = ANY (sto._binary_types()) OR starts_with(col->>'form', 'vector'));
+    is_plain boolean := base = ANY (sto._plain_types()) AND (has_binary_form OR NOT is_binary);
     is_float boolean := base IN ('real', 'double precision');
     is_altered boolean :=
         (current_setting('DateStyle') NOT LIKE 'ISO%' AND (base = 'date' OR base LIKE 'timestamp%' OR NOT is_plain))
@@ -50,7 +57,11 @@ DECLARE
         OR (current_setting('bytea_output') <> 'hex' AND NOT is_plain);
 BEGIN
     type := 'text';
-    IF base = 'bytea' THEN
+    IF has_binary_form THEN
+        -- A bytea has the same bytes in COPY as the value that it was made from.
+        expression := CASE WHEN is_plain THEN value ELSE format('%s(%s)', CASE WHEN col->>'send' LIKE '%.%' THEN '' ELSE 'pg_catalog.' END || (col->>'send'), value) END;
+        type := CASE WHEN is_plain THEN base ELSE 'bytea' END;
+    ELSIF base = 'bytea' THEN
         expression := format('pg_catalog.encode(%s::pg_catalog.bytea, ''hex'')', value);
     ELSIF dialect = 'teradata' AND base = 'date' THEN
         expression := format('sto._teradata_date(%s)', value);

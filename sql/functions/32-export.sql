@@ -48,9 +48,10 @@ EXCEPTION
             CASE WHEN hashed THEN 'hash' ELSE 'sort' END, sto._column_list(source->'columns')));
 END $$;
 
--- Gives {query, types, is_ordered}. `only_key` keeps one partition.
+-- Gives {query, types, is_ordered, is_binary}. `only_key` keeps one partition. `keeps_order` keeps the source's own order within each key.
 CREATE OR REPLACE FUNCTION sto._export(
-    caller_path text, source jsonb, distribution text, key_items text[], order_items text[], dialect text, only_key text[]
+    caller_path text, source jsonb, distribution text, key_items text[], order_items text[], dialect text, only_key text[],
+    is_binary boolean, keeps_order boolean
 ) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -75,7 +76,7 @@ BEGIN
         SELECT n, col, quote_ident(CASE count(*) OVER (PARTITION BY col->>'name')
             WHEN 1 THEN col->>'name' ELSE 'repeated column ' || n END) AS alias
         FROM jsonb_array_elements(columns) WITH ORDINALITY AS listed(col, n)) AS named,
-        sto._rendering('c' || n, col->>'base', dialect) AS rendering;
+        sto._rendering('c' || n, col, dialect, is_binary) AS rendering;
     IF aliases IS NULL THEN
         PERFORM sto._refuse('ST003', 'the source has no columns', 'Select at least one, or pass NULL as the source.');
     END IF;
@@ -97,6 +98,10 @@ BEGIN
         sort_list := sort_list || format('o%s %s', cardinality(sort_list) + 1, ordering.direction);
         inner_list := inner_list || format('%s AS o%s', key, cardinality(sort_list));
     END LOOP;
+    IF keeps_order THEN
+        sort_list := sort_list || 'place'::text;
+        inner_list := inner_list || 'pg_catalog.row_number() OVER () AS place'::text;
+    END IF;
 
     IF distribution = 'hash' THEN
         fields := format('sto.hashbucket(sto.hashrow(ROW(%s))) + 100000', array_to_string(keys, ', ')) || fields;
@@ -113,7 +118,7 @@ BEGIN
         'query', format('SELECT %s FROM (SELECT %s FROM %s) AS keyed WHERE %s %s',
             (SELECT string_agg(format('%s AS f%s', field, n), ', ') FROM unnest(fields) WITH ORDINALITY AS listed(field, n)),
             array_to_string(inner_list, ', '), from_item, filter, 'ORDER BY ' || nullif(array_to_string(sort_list, ', '), '')),
-        'types', types,
+        'types', types, 'is_binary', is_binary,
         -- Under ANY the order decides which AMP gets a row.
         'is_ordered', sort_list <> '{}' OR distribution <> 'hash');
 END $$;

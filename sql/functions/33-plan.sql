@@ -53,9 +53,10 @@ BEGIN
     RETURN CASE WHEN hash_by IS NOT NULL THEN 'hash' WHEN NOT is_any THEN 'partition' ELSE 'any' END;
 END $$;
 
-CREATE OR REPLACE FUNCTION sto._copy_options(null_text text) RETURNS text
+-- Binary COPY has its text in the client's encoding, so a function's caller sets that to UTF8.
+CREATE OR REPLACE FUNCTION sto._copy_options(null_text text, is_binary boolean DEFAULT false) RETURNS text
 LANGUAGE sql STABLE
-RETURN format('(ENCODING ''UTF8'', NULL %L)', null_text);
+RETURN CASE WHEN is_binary THEN '(FORMAT binary)' ELSE format('(ENCODING ''UTF8'', NULL %L)', null_text) END;
 
 -- Gives {request, export, search_path, null, copy_options}. The request is what the engine is asked to
 -- do, and `null` is how COPY writes NULL in both directions.
@@ -67,11 +68,13 @@ CREATE OR REPLACE FUNCTION sto._plan(
     environment text DEFAULT NULL, on_error text DEFAULT NULL, start text DEFAULT NULL, tags text[] DEFAULT NULL,
     dialect text DEFAULT NULL, protocol text DEFAULT NULL, only_key text[] DEFAULT NULL,
     -- The name by which keys know the source, for a sample that stands in for a table.
-    source_alias text DEFAULT NULL
+    source_alias text DEFAULT NULL,
+    -- For a function: whether its groups keep the source's order, and whether its results decide the output's columns.
+    keeps_order boolean DEFAULT false, infers boolean DEFAULT false
 ) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    -- Frames carry one fixed format, which no user sees.
+    -- Frames are binary. Where their output is text, it has one fixed format, which no user sees.
     wire jsonb := CASE lower(protocol) WHEN 'frames' THEN sto._wire_format(NULL, '"', NULL, 'postgresql')
         ELSE sto._wire_format(delimiter, quotechar, charset, dialect) END;
     null_text text := CASE WHEN wire->>'quotechar' IS NULL THEN '' ELSE E'\\N' END;
@@ -95,19 +98,21 @@ BEGIN
             keys := sto._split(coalesce(partition_by, hash_by), distribution || '_by', 'ST004');
         END IF;
         export := sto._export(caller_path, described, distribution, keys,
-            sto._split(coalesce(order_by, local_order_by), 'the order', 'ST004'), wire->>'dialect', only_key);
+            sto._split(coalesce(order_by, local_order_by), 'the order', 'ST004'), wire->>'dialect', only_key,
+            lower(protocol) IS NOT DISTINCT FROM 'frames', keeps_order);
     ELSIF num_nonnulls(partition_by, hash_by, order_by, local_order_by) > 0 THEN
         PERFORM sto._refuse('ST002', 'there is no source to partition, hash or order', 'Give a source, or leave out the keys.');
     END IF;
 
     RETURN jsonb_build_object(
-        'export', export, 'search_path', caller_path, 'null', null_text, 'copy_options', sto._copy_options(null_text),
+        'export', export || jsonb_build_object('copy_options', sto._copy_options(null_text, (export->'is_binary')::boolean)),
+        'search_path', caller_path, 'null', null_text, 'copy_options', sto._copy_options(null_text),
         'request', jsonb_build_object(
             'command', replace(command, E'\r\n', E'\n'), 'source', source, 'wire', wire, 'keys', keys,
             'protocol', sto._choice('protocol', protocol, 'lines', 'frames'),
             'distribution', CASE WHEN source IS NULL THEN 'none' ELSE distribution END,
             'input', coalesce(described->'columns', '[]'),
-            'output', sto._output(caller_path, returns, described->'columns'),
+            'output', CASE WHEN infers THEN '[]' ELSE sto._output(caller_path, returns, described->'columns') END,
             'amps', amps, 'timeout', timeout, 'auth', auth, 'environment', sto._environment(environment)->>'name', 'tags', coalesce(tags, '{}'),
             'memory', CASE WHEN memory_limit IS NOT NULL THEN sto._limit_value('memory', memory_limit) END,
             'file_path', sto._spell_file_path(file_path, sto._evaluate(caller_path, 'SELECT current_schema')),

@@ -60,6 +60,12 @@ BEGIN
     RETURN (pg_stat_file(folder, true)).isdir IS true;
 END $$;
 
+CREATE OR REPLACE FUNCTION sto._is_running(ticket text, run uuid) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN sto._is_open(sto._run_folder(ticket, run));
+END $$;
+
 CREATE OR REPLACE FUNCTION sto._refuse_lost_run(run uuid, evidence text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -151,7 +157,7 @@ BEGIN
     ELSIF action IS NOT NULL THEN
         EXECUTE format('COPY (SELECT %L) TO PROGRAM %L',
             encode(convert_to(message::text, 'UTF8'), 'hex'),
-            sto._relay(ticket, run, sto._choice('action', action, 'open', 'wait', 'abort')));
+            sto._relay(ticket, run, sto._choice('action', action, 'open', 'columns', 'wait', 'abort')));
     END IF;
     RETURN sto._parse_json(sto._read_file(folder || '/reply'));
 END $$;

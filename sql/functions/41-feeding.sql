@@ -25,7 +25,7 @@ BEGIN
 END $$;
 
 -- A heap puts a short row in an earlier page's gap, so where order matters each row has its place.
-CREATE OR REPLACE FUNCTION sto._feed_staged(ticket text, run uuid, types text[], depth int, is_ordered boolean, null_text text)
+CREATE OR REPLACE FUNCTION sto._feed_staged(ticket text, run uuid, types text[], depth int, is_ordered boolean, null_text text, is_binary boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET DateStyle = 'ISO' SET IntervalStyle = 'postgres' SET extra_float_digits = 1 AS $$
 DECLARE
@@ -40,7 +40,7 @@ BEGIN
     END IF;
     EXECUTE format('COPY %s TO PROGRAM %L %s',
         format(CASE WHEN needs_sort THEN '(SELECT %2$s FROM %1$s ORDER BY place)' ELSE '%s (%s)' END, stage, fields),
-        sto._relay(ticket, run, 'feed'), sto._copy_options(null_text));
+        sto._relay(ticket, run, 'feed'), sto._copy_options(null_text, is_binary));
     -- TRUNCATE makes new files that stay until commit, which is too dear for many small calls.
     EXECUTE CASE WHEN pg_table_size(stage) > 262144 THEN 'TRUNCATE ' ELSE 'DELETE FROM ' END || stage;
 END $$;
@@ -58,7 +58,7 @@ BEGIN
         RETURN;
     ELSIF sto._may_run_programs(sto._current_role()) THEN
         PERFORM sto._execute(plan->>'search_path', format('COPY (%s) TO PROGRAM %L %s',
-            query, sto._relay(sto._ticket(), run, 'feed'), plan->>'copy_options'));
+            query, sto._relay(sto._ticket(), run, 'feed'), plan->'export'->>'copy_options'));
         RETURN;
     END IF;
     types := ARRAY(SELECT jsonb_array_elements_text(plan->'export'->'types'));
@@ -79,5 +79,5 @@ BEGIN
     PERFORM sto._execute(plan->>'search_path', format('INSERT INTO %s SELECT *%s FROM (%s) AS exported',
         stage, CASE WHEN is_ordered THEN ', pg_catalog.row_number() OVER ()' END, query));
     PERFORM set_config('sto._depth', depth::text, true);
-    PERFORM sto._feed_staged(sto._ticket(), run, types, depth, is_ordered, plan->>'null');
+    PERFORM sto._feed_staged(sto._ticket(), run, types, depth, is_ordered, plan->>'null', (plan->'export'->'is_binary')::boolean);
 END $$;

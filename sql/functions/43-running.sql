@@ -75,13 +75,15 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     reply jsonb;
     bad_value jsonb;
-    start bigint := 0;
+    start bigint;
     stop bigint;
 BEGIN
     reply := sto._ask(sto._ticket(), run, 'abort',
         error || jsonb_build_object('wants_chunks', sto._may_be_bad_value(error->>'sqlstate', datatype)));
     IF reply->'failure' = 'null' THEN
-        FOR stop IN SELECT jsonb_array_elements(reply->'cuts')::bigint LOOP
+        -- Here the cuts begin with the first chunk's start.
+        start := reply->'cuts'->0;
+        FOR stop IN SELECT jsonb_array_elements((reply->'cuts') - 0)::bigint LOOP
             bad_value := sto._find_bad_value(plan, sto._read_output(sto._ticket(), run, start, stop));
             IF bad_value IS NOT NULL THEN
                 PERFORM sto._ask(sto._ticket(), run, 'abort', error || bad_value || jsonb_build_object('start', start));

@@ -164,36 +164,57 @@ CREATE OR REPLACE FUNCTION sto._loads_by_copy(target jsonb) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN (target->'takes_copy')::boolean AND sto._may_run_programs(sto._current_role());
 
--- The definition of a new table that holds the output.
-CREATE OR REPLACE FUNCTION sto._filling(plan jsonb, run uuid, stream text, copy text) RETURNS text
-LANGUAGE sql STABLE
-RETURN CASE WHEN stream IS NULL THEN 'AS ' || sto._rows_query(plan, run)
-    ELSE format('(%s); %s', sto._column_list(plan->'request'->'output'), copy || stream) END;
+-- `copy` begins the statement. A function's output is binary until some value needs text.
+CREATE OR REPLACE FUNCTION sto._copy_output(plan jsonb, run uuid, copy text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    loaded bigint := 0;
+BEGIN
+    IF plan->'request'->>'protocol' = 'frames' THEN
+        loaded := sto._execute(plan->>'search_path',
+            format('%s PROGRAM %L %s', copy, sto._relay(sto._ticket(), run, 'binary'), sto._copy_options(NULL, true)));
+        IF (sto._ask(sto._ticket(), run, NULL)->'done')::boolean THEN
+            RETURN loaded;
+        END IF;
+    END IF;
+    RETURN loaded + sto._execute(plan->>'search_path',
+        format('%s PROGRAM %L %s', copy, sto._relay(sto._ticket(), run, 'stream'), plan->>'copy_options'));
+END $$;
 
-CREATE OR REPLACE FUNCTION sto._load(plan jsonb, run uuid, target jsonb) RETURNS bigint
+-- Makes a table that holds the output. Gives its row count, or NULL if another session has made it first.
+CREATE OR REPLACE FUNCTION sto._create_filled(plan jsonb, run uuid, name text, by_copy boolean) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT by_copy THEN
+        RETURN sto._create_table(plan->>'search_path', name, 'AS ' || sto._rows_query(plan, run));
+    ELSIF sto._create_table(plan->>'search_path', name, format('(%s)', sto._column_list(plan->'request'->'output'))) IS NULL THEN
+        RETURN NULL;
+    END IF;
+    RETURN sto._copy_output(plan, run, format('COPY %s FROM', name));
+END $$;
+
+-- `by_copy` is as the run was begun.
+CREATE OR REPLACE FUNCTION sto._load(plan jsonb, run uuid, target jsonb, by_copy boolean) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     caller_path text := plan->>'search_path';
-    -- What the engine writes for COPY, else NULL.
-    stream text := CASE WHEN sto._loads_by_copy(target)
-        THEN format(' PROGRAM %L %s', sto._relay(sto._ticket(), run, 'stream'), plan->>'copy_options') END;
     stage text := format('pg_temp.%I', 'sto_output_' || run);
     loaded bigint;
 BEGIN
     IF target->>'create' IS NOT NULL THEN
-        loaded := sto._create_table(caller_path, target->>'name', sto._filling(plan, run, stream, target->>'copy'));
+        loaded := sto._create_filled(plan, run, target->>'name', by_copy);
         IF loaded IS NOT NULL THEN
             RETURN loaded;
         END IF;
         target := sto._target(plan, target->>'name');
     END IF;
-    IF stream IS NOT NULL AND (target->'takes_copy')::boolean THEN
-        RETURN sto._execute(caller_path, target->>'copy' || stream);
-    ELSIF stream IS NULL AND NOT (target->'rereads')::boolean THEN
+    IF by_copy AND (target->'takes_copy')::boolean THEN
+        RETURN sto._copy_output(plan, run, target->>'copy');
+    ELSIF NOT by_copy AND NOT (target->'rereads')::boolean THEN
         RETURN sto._execute(caller_path, (target->>'insert') || sto._rows_query(plan, run));
     END IF;
-    -- The output can be read only once, and in the form that the engine was asked for before another session made the target.
-    PERFORM sto._create_table(caller_path, stage, sto._filling(plan, run, stream, format('COPY %s FROM', stage)));
+    -- The output can be read only once, and in the form that the engine was asked for before the target was known.
+    PERFORM sto._create_filled(plan, run, stage, by_copy);
     loaded := sto._execute(caller_path, format('%s TABLE %s', target->>'insert', stage));
     EXECUTE 'DROP TABLE ' || stage;
     RETURN loaded;

@@ -121,7 +121,7 @@ BEGIN
     BEGIN
         BEGIN
             PERFORM sto._begin(plan, run, files, sto._loads_by_copy(destination));
-            loaded := sto._load(plan, run, destination);
+            loaded := sto._load(plan, run, destination, sto._loads_by_copy(destination));
             PERFORM sto._finish(run);
         EXCEPTION WHEN OTHERS OR query_canceled THEN
             PERFORM 1;
@@ -133,4 +133,39 @@ BEGIN
         RAISE;
     END;
     RETURN loaded;
+END $$;
+
+-- script_into a step at a time, for a client that prepares the target once the source has been read. The steps are
+-- begin; columns, if the function's results decide them; load; and finish. A step that fails ends the run.
+CREATE OR REPLACE FUNCTION sto._step(
+    plan jsonb, run uuid, step text, target text DEFAULT NULL, files sto.shipped_file[] DEFAULT NULL
+) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    by_copy boolean := sto._may_run_programs(sto._current_role());
+    answer text;
+    datatype text;
+BEGIN
+    BEGIN
+        CASE step
+        WHEN 'begin' THEN
+            PERFORM sto._begin(plan, run, files, by_copy);
+        WHEN 'columns' THEN
+            WHILE answer IS NULL LOOP
+                answer := sto._ask(sto._ticket(), run, 'columns')->>'columns';
+            END LOOP;
+        WHEN 'load' THEN
+            answer := sto._load(plan, run, sto._target(plan, target), by_copy);
+        WHEN 'finish' THEN
+            PERFORM sto._finish(run);
+        END CASE;
+    EXCEPTION WHEN OTHERS OR query_canceled THEN
+        PERFORM 1;
+        RAISE;
+    END;
+    RETURN answer;
+EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
+    GET STACKED DIAGNOSTICS datatype = PG_DATATYPE_NAME;
+    PERFORM sto._fail(plan, run, SQLSTATE, SQLERRM, datatype);
+    RAISE;
 END $$;

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from stoperator.db.connection import Connection
     from stoperator.placement.call import Call
 
-_INPUT_TABLE = "pg_temp.stoperator_input"
+_INPUT_TABLE = ("pg_temp", "stoperator_input")
 # These go to SQL as they are, under the same name.
 _PASSED_ON = (
     "returns", "partition_by", "hash_by", "order_by", "local_order_by", "quotechar", "charset", "dialect", "auth",
@@ -93,17 +93,16 @@ class CallOptions:
             tags=self.tags and [tag.strip() for tag in ",".join(self.tags).split(",")],
         )
         files = shipped(self.file or [], self.binary_file or [])
-        return Call(_INPUT_TABLE if self.input else self.source, self.command, options, files)
+        return Call(".".join(_INPUT_TABLE) if self.input else self.source, self.command, options, files)
 
     def upload_input(self, connection: "Connection") -> None:
         if self.input:
-            from psycopg import sql
-
-            from stoperator.client.upload import upload
+            from stoperator.db.names import TableName
+            from stoperator.db.upload import upload
             from stoperator.readers.reader import read_file
 
             rows = read_file("/dev/stdin" if str(self.input) == "-" else self.input, **self._reading())
-            upload(connection, sql.SQL(_INPUT_TABLE), rows, temporary=True)
+            upload(connection, TableName(*_INPUT_TABLE), rows)
 
     def _reading(self) -> dict[str, Any]:
         return _given(

@@ -12,13 +12,14 @@ import sqlalchemy
 from sqlalchemy.sql.operators import Operators
 
 from stoperator.checks import check_count, check_type, flag_each, text_list
-from stoperator.client import download, preview, relation
+from stoperator.client import preview, relation
 from stoperator.client.column import Column
 from stoperator.client.context import Context, context_or_current
 from stoperator.client.declarations import Declared
 from stoperator.client.function_methods import FunctionMethods
 from stoperator.client.relation import Relation
 from stoperator.client.storing import store
+from stoperator.db import download
 from stoperator.db.names import column_named
 from stoperator.errors import (
     ConflictingArguments,
@@ -141,10 +142,9 @@ class DataFrame(FunctionMethods):
               1
            None
         """
-        keys = list(map(self._relation.column, self._named("columns", columns)))
-        directions = zip(keys, flag_each("ascending", ascending, len(keys)), strict=True)
-        order = [key.asc().nulls_first() if up else key.desc().nulls_last() for key, up in directions]
-        return self._derived(self._relation.order_by(order))
+        names = self._named("columns", columns)
+        order = list(zip(names, flag_each("ascending", ascending, len(names)), strict=True))
+        return self._derived(self._relation.sorted(order))
 
     def head(self, n: int | None = None) -> DataFrame:
         """The first `n` rows, or `display.max_rows`. Only a sorted frame has a fixed first row.

@@ -7,32 +7,55 @@ import warnings
 from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 from psycopg import sql
 
+from stoperator.checks import check_choice
 from stoperator.client.context import Context
 from stoperator.client.progress import progress_bar
 from stoperator.client.relation import Relation, of_existing
 from stoperator.client.runs import Run
+from stoperator.db.names import find_table
+from stoperator.db.publish import publish, target_named
+from stoperator.db.settings import UTF8, settings
 from stoperator.errors import ConflictingArguments, Error
 from stoperator.placement.call import Call
 
 
-def run_now(context: Context, call: Call, on_run: Callable[[Run], None]) -> Relation:
-    """Run into a temporary table. `on_run` hears of the run whether it succeeds or fails."""
-    with context.session() as session, progress_bar(call.command) as on_progress:
-        result = context.temporaries.reserve("TABLE")
+def run_now(
+    context: Context,
+    call: Call,
+    on_run: Callable[[Run], None],
+    into: str | None = None,
+    if_exists: str = "fail",
+) -> Relation:
+    """Run into the table `into`, else a temporary one. `on_run` hears of the run whether it succeeds or fails."""
+    check_choice("if_exists", if_exists, ("fail", "append", "replace"))
+    if into is None and if_exists != "fail":
+        raise ConflictingArguments("if_exists needs into", 2085)
+    # Binary COPY has its text in the client's encoding.
+    encoding = UTF8 if call.options.get("protocol") == "frames" else {}
+    with context.session() as session, settings(session, encoding), progress_bar(call.command) as on_progress:
+        claim = context.temporaries.reserve("TABLE") if into is None else None
+        table = claim.table if claim else target_named(session, str(into), if_exists)
         try:
-            outcome = context.placement.run_into(session, str(result.table), call, on_progress)
+            # sto.script_into has no such options.
+            if claim and not (call.options.get("infers") or call.options.get("keeps_order")):
+                outcome = context.placement.run_into(session, str(table), call, on_progress)
+            else:
+                store = partial(publish, session, table, if_exists=if_exists)
+                outcome = context.placement.run(session, call, store, on_progress)
         except Error as error:
             if error.run_id:
                 on_run(Run(error.run_id, ctx=context))
             raise
+        table = table if table.schema else find_table(session, table) or table
     on_run(Run(outcome.run_id, ctx=context))
     if outcome.warning:
         warnings.warn(outcome.warning, stacklevel=_frames_of_ours() + 1)
-    return of_existing(context, result.table)
+    return of_existing(context, table)
 
 
 def _frames_of_ours() -> int:

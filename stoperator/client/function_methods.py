@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from stoperator.checks import check_count, text_list
+from stoperator.checks import check_positive, text_list
 from stoperator.client.declarations import Returns
 from stoperator.db.names import column_named
 from stoperator.errors import WrongValue
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from stoperator.client.dataframe import DataFrame
 
-Function = Callable[[Any], Any]
+Function = Callable[..., Any]
 
 
 def _functions() -> ModuleType:
@@ -39,9 +39,9 @@ class GroupBy:
     def apply(self, function: Function, returns: Returns | None = None, **options: Any) -> DataFrame:
         """Call `function` with each group, as a pandas DataFrame, and collect what it returns.
 
-        It may return a DataFrame, a dict or Series for one row, or None. Without `returns`, the columns are
-        inferred from a run on the first groups. `options` are Script's, such as `data_order_column`, `amps`
-        and `on_error`.
+        It may return a table, a dict or Series for one row, a scalar, or None. Without `returns`, the columns are
+        the keys and those of all the results. `options` are `format`, `into`, `if_exists`, `include_groups` and
+        Script's, such as `amps` and `on_error`. Any other keyword goes to the function.
 
         >>> sales = DataFrame(pandas.DataFrame({"store": [1, 1, 2], "amount": [2.0, 4.0, 5.0]}))
         >>> def summary(group):
@@ -74,13 +74,13 @@ class FunctionMethods:
     ) -> DataFrame:
         """Call `function` with pandas DataFrames of up to `batch_size` rows, and collect those it returns.
 
-        Without `returns`, the columns are inferred from a run on the first rows. `options` are Script's.
+        Without `returns`, the columns are those of all the results. `options` are as in `groupby.apply`.
 
         >>> DataFrame("barrier").map_batches(lambda batch: batch.assign(name=batch.name.str.upper()))
         id                      name
          1  OLD MACDONALD HAD A FARM
         """
-        check_count("batch_size", batch_size)
+        check_positive("batch_size", batch_size)
         options["returns"] = returns
         return cast("DataFrame", _functions().run(self, function, "batches", batch_size, options))
 

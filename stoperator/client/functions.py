@@ -2,47 +2,98 @@
 
 from __future__ import annotations
 
-import warnings
+import inspect
 from collections.abc import Callable
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
-from stoperator.checks import check_choice, check_count, check_text, text_list
+from stoperator.checks import check_choice, check_positive, check_text, check_type, text_list
 from stoperator.client import arguments, execution, shipping
 from stoperator.client.arguments import ScriptArguments
 from stoperator.client.dataframe import DataFrame
-from stoperator.client.relation import Relation, of_query
-from stoperator.db.names import column_named, quoted
-from stoperator.errors import ConflictingArguments, InvalidReturns, PartitionsSkipped, WrongType
+from stoperator.db.names import column_named
+from stoperator.errors import ConflictingArguments, WrongType
+from stoperator.guest.codec.dataframes import FORMATS
 
-Function = Callable[[Any], Any]
+Function = Callable[..., Any]
 
-_SAMPLE_ROWS = 1000
-_SAMPLE_GROUPS = 20
 _SCRIPT_ONLY = {"data", "script_name", "script_command", "ctx"}
-_OPTIONS = {field.name for field in fields(ScriptArguments)} - _SCRIPT_ONLY
-# Narrowest first: a column takes the widest type that the sample gave it.
-_NUMBERS = ["smallint", "integer", "bigint", "real", "double precision", "numeric"]
+_SCRIPT_OPTIONS = {field.name for field in fields(ScriptArguments)} - _SCRIPT_ONLY
+_DEFAULTS = {"format": "pandas", "into": None, "if_exists": "fail", "include_groups": True}
 
 
 def run(
-    data: DataFrame, function: Function, mode: str, chunk_size: int, options: dict[str, Any]
+    data: DataFrame, function: Function, mode: str, chunk_size: int, keywords: dict[str, Any]
 ) -> DataFrame:
-    """`options` are Script's. With no `returns` among them, it is inferred from a sample."""
+    """`keywords` are our options, Script's and the function's own. Without `returns`, the results decide the columns."""
     if not callable(function):
         raise WrongType(f"the function must be callable, not {type(function).__name__}", 2008)
-    if unknown := sorted(set(options) - _OPTIONS):
-        raise WrongType(
-            f"there is no option {unknown[0]!r}", 2008, hint=f"Choose among {', '.join(sorted(_OPTIONS))}."
-        )
-    script = ScriptArguments(data, script_command=shipping.COMMAND, **options)
-    is_declared = script.returns is not None
-    arguments.validate(script if is_declared else replace(script, returns="*"))
-    if not is_declared:
-        script.returns = _inferred(
-            script, data._relation, shipping.pack(function, mode, chunk_size, infers=True)
-        )
-    return DataFrame(_call(script, data._relation, shipping.pack(function, mode, chunk_size, infers=False)))
+    function = _with_its_keywords(function, keywords)
+    options: dict[str, Any] = {name: keywords.get(name, default) for name, default in _DEFAULTS.items()}
+    check_choice("format", options["format"], ["pandas"] if mode == "rows" else FORMATS)
+    check_type("include_groups", options["include_groups"], bool, "a bool")
+    given = {name: value for name, value in keywords.items() if name in _SCRIPT_OPTIONS}
+    script = ScriptArguments(data, script_command=shipping.COMMAND, **given)
+    infers = script.returns is None
+    script.returns = "*" if infers else script.returns
+    arguments.validate(script)
+    source = data._relation
+    keeps_order = False
+    if (
+        source.order is not None
+        and not script.data_order_column
+        and (script.data_partition_column or script.data_hash_column)
+    ):
+        # One sort by the keys and the order is cheaper than one after the other.
+        keeps_order = not source.order or any(name not in source.types for name, _ in source.order)
+        if not keeps_order:
+            script.data_order_column, ascending = map(list, zip(*source.order, strict=True))
+            script.sort_ascending = script.nulls_first = ascending
+            script.is_local_order, source = bool(script.data_hash_column), source.unsorted()
+    call = arguments.to_call(script, source)
+    keys = text_list("keys", script.data_partition_column) if call.options["partition_by"] else []
+    job = shipping.Job(
+        mode,
+        chunk_size,
+        options["format"],
+        list(dict.fromkeys(column_named(key, source.types) for key in keys)),
+        options["include_groups"],
+    )
+    planner_options = {"protocol": "frames", "keeps_order": keeps_order or None, "infers": infers or None}
+    call = replace(
+        call,
+        options={**call.options, **planner_options, **({"returns": None} if infers else {})},
+        files={**call.files, **shipping.pack(function, job)},
+    )
+    return DataFrame(
+        execution.run_now(source.context, call, lambda run: None, options["into"], options["if_exists"])
+    )
+
+
+def _with_its_keywords(function: Function, keywords: dict[str, Any]) -> Function:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = [inspect.Parameter("any", inspect.Parameter.VAR_KEYWORD)]
+    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters)
+    named = {parameter.name for parameter in parameters[1:]} - set(getattr(function, "keywords", ()))
+    ours = _SCRIPT_OPTIONS | set(_DEFAULTS)
+    for name, value in keywords.items():
+        if name in ours and name in named and value is not None and name != "returns":
+            raise ConflictingArguments(
+                f"{name!r} is both an option of ours and a parameter of the function",
+                2061,
+                hint=f"Give the function its own with functools.partial(function, {name}=...).",
+            )
+        if name not in ours and name not in named and not takes_any:
+            raise WrongType(
+                f"there is no option {name!r}, and the function has no such parameter",
+                2008,
+                hint=f"The options are {', '.join(sorted(ours))}.",
+            )
+    own = {name: value for name, value in keywords.items() if name not in ours}
+    return partial(function, **own) if own else function
 
 
 def run_as_teradataml(
@@ -50,59 +101,10 @@ def run_as_teradataml(
 ) -> Any:
     check_text("exec_mode", exec_mode)
     check_choice("exec_mode", exec_mode.upper(), ("IN-DB", "LOCAL"))
-    check_count("chunk_size", chunk_size)
+    check_positive("chunk_size", chunk_size)
     keys = [options.get("data_partition_column"), options.get("data_hash_column")]
     if mode == "partitions" and keys.count(None) != 1:
         raise ConflictingArguments("give exactly one of data_partition_column and data_hash_column", 2061)
     options.pop("debug", None)
     result = run(data, function, mode, chunk_size, options | {"returns": options.get("returns") or "*"})
     return result.to_pandas() if exec_mode.upper() == "LOCAL" else result
-
-
-def _call(script: ScriptArguments, source: Relation, packed: dict[str, bytes]) -> Relation:
-    call = arguments.to_call(script, source)
-    call = replace(call, options={**call.options, "protocol": "frames"}, files={**call.files, **packed})
-    return execution.run_now(source.context, call, on_run=lambda run: None)
-
-
-def _inferred(script: ScriptArguments, source: Relation, packed: dict[str, bytes]) -> dict[str, str]:
-    with warnings.catch_warnings(action="ignore", category=PartitionsSkipped):
-        probe = replace(script, returns="name text, type text", amps=1)
-        described = DataFrame(_call(probe, _sample(script, source), packed)).to_arrow().to_pylist()
-    if not described:
-        raise InvalidReturns(
-            "the function returned no rows for a sample of the data, so its columns are unknown",
-            hint="Declare them, for example: returns='store int, slope float8'.",
-        )
-    seen: dict[str, set[str]] = {}
-    for column in described:
-        seen.setdefault(column["name"], set()).update(filter(None, [column["type"]]))
-    return {name: _widest(name, types) for name, types in seen.items()}
-
-
-def _sample(script: ScriptArguments, source: Relation) -> Relation:
-    """Whole groups, since a function may need all of one."""
-    keys = [
-        quoted(column_named(name, source.types)) for name in text_list("keys", script.data_partition_column)
-    ]
-    if not keys:
-        return source.limit(_SAMPLE_ROWS)
-    ranked = f"SELECT *, dense_rank() OVER (ORDER BY {', '.join(keys)}) AS sto_group FROM ({source.query}) AS source"
-    columns = ", ".join(map(quoted, source.types))
-    return of_query(
-        source.context, f"SELECT {columns} FROM ({ranked}) AS ranked WHERE sto_group <= {_SAMPLE_GROUPS}"
-    )
-
-
-def _widest(name: str, types: set[str]) -> str:
-    if len(types) <= 1:
-        return types.pop() if types else "text"
-    if types <= set(_NUMBERS):
-        # A real would round the integers beside it.
-        return max(types | {"double precision"} if "real" in types else types, key=_NUMBERS.index)
-    if "text" in types:
-        return "text"
-    raise InvalidReturns(
-        f"the function gave column {name!r} several types: {', '.join(sorted(types))}",
-        hint="Declare it in returns.",
-    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,9 +16,9 @@ from stoperator.client.alchemy import sql_text, type_named, verbatim
 from stoperator.client.column import SourceColumn, condition_on
 from stoperator.client.context import Context, context_or_current
 from stoperator.client.temporaries import Claim
-from stoperator.client.upload import upload
 from stoperator.db.connection import Connection
 from stoperator.db.names import TableName, find_table, table_named
+from stoperator.db.upload import upload
 from stoperator.errors import InvalidSource
 
 _TYPE_NAMES = """
@@ -37,6 +38,8 @@ class Relation:
     claims: Sequence[Claim]
     # SQL applies WHERE and ORDER BY before LIMIT, so after a limit they need an outer query.
     is_limited: bool = False
+    # The columns that it is sorted by, each with whether it ascends. Empty if it is in some other order.
+    order: Sequence[tuple[str, bool]] | None = None
 
     @property
     def query(self) -> str:
@@ -60,7 +63,21 @@ class Relation:
         return replace(self, rows=rows, is_limited=False)
 
     def order_by(self, keys: Sequence[sqlalchemy.ColumnElement[Any]]) -> Relation:
-        return replace(self, rows=self._open_rows().order_by(None).order_by(*keys), is_limited=False)
+        return replace(
+            self, rows=self._open_rows().order_by(None).order_by(*keys), is_limited=False, order=()
+        )
+
+    def sorted(self, order: Sequence[tuple[str, bool]]) -> Relation:
+        """NULLs sort lowest."""
+        keys = [
+            self.column(name).asc().nulls_first() if up else self.column(name).desc().nulls_last()
+            for name, up in order
+        ]
+        return replace(self.order_by(keys), order=order)
+
+    def unsorted(self) -> Relation:
+        """The same rows, at no cost for their order."""
+        return self if self.is_limited else replace(self, rows=self.rows.order_by(None), order=None)
 
     def limit(self, count: int | sqlalchemy.ColumnElement[Any]) -> Relation:
         return replace(self, rows=self._open_rows().limit(count), is_limited=True)
@@ -116,13 +133,15 @@ def of_existing(context: Context, table: TableName) -> Relation:
 
 def of_query(context: Context, query: str) -> Relation:
     # The line break ends any trailing comment.
-    return _reading(context, verbatim(query.rstrip("; \t\r\n") + "\n").columns().subquery("source"))
+    rows = _reading(context, verbatim(query.rstrip("; \t\r\n") + "\n").columns().subquery("source"))
+    # Keeping an order that it turns out not to have does no harm.
+    return replace(rows, order=()) if re.search(r"\border\b", query, re.IGNORECASE) else rows
 
 
 def _of_pandas(context: Context, data: Any) -> Relation:
     with context.session() as session:
         temporary = context.temporaries.reserve("TABLE")
-        upload(session, temporary.table.identifier, data, temporary=True)
+        upload(session, temporary.table, data)
     return of_existing(context, temporary.table)
 
 

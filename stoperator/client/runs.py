@@ -11,7 +11,7 @@ from psycopg.rows import dict_row
 from stoperator.checks import check_choice, check_count, check_text
 from stoperator.client.context import Context, context_or_current, with_operator
 from stoperator.client.dataframe import DataFrame
-from stoperator.client.download import to_pandas
+from stoperator.db.download import to_pandas
 from stoperator.errors import UndefinedObject
 
 _LOG_TAIL = """

@@ -18,7 +18,7 @@ from stoperator.client.relation import Relation
 from stoperator.client.runs import Run
 from stoperator.client.sandbox import setup_sandbox_env
 from stoperator.client.trial import ROW_LIMIT
-from stoperator.errors import WrongValue
+from stoperator.errors import ConflictingArguments, WrongValue
 
 _NO_RESULT = "Result is empty. Please run execute_script first."
 _BANNER = "############ STDOUT Output ############"
@@ -80,10 +80,13 @@ class Script(ScriptArguments):
         self.nulls_first = nulls_first
         arguments.validate(self)
 
-    def execute_script(self, output_style: str = "TABLE") -> DataFrame:
+    def execute_script(
+        self, output_style: str = "TABLE", *, into: str | None = None, if_exists: str = "fail"
+    ) -> DataFrame:
         """Run the script once, now, into a temporary table. With 'VIEW', run it at each read instead.
 
         The result lasts while it, or a frame derived from it, is in use. Its `to_sql` keeps it for good.
+        With `into` the rows go straight into that table, and `if_exists` is 'fail', 'append' or 'replace'.
 
         >>> Script(DataFrame("barrier"), script_command="tr a-z A-Z", returns="*").execute_script()
         id                      name
@@ -91,6 +94,8 @@ class Script(ScriptArguments):
         """
         self.last_run = None
         check_choice("output_style", output_style, ("TABLE", "VIEW"))
+        if output_style == "VIEW" and into is not None:
+            raise ConflictingArguments("into cannot go with output_style='VIEW'", 2061)
         arguments.validate(self)
         context, source = arguments.context_of(self), arguments.source_of(self)
         call = arguments.to_call(self, source)
@@ -99,7 +104,9 @@ class Script(ScriptArguments):
         if output_style == "VIEW":
             rows = execution.as_view(context, call)
         else:
-            rows = execution.run_now(context, call, on_run=partial(setattr, self, "last_run"))
+            rows = execution.run_now(
+                context, call, on_run=partial(setattr, self, "last_run"), into=into, if_exists=if_exists
+            )
         self.result = DataFrame(rows)
         return self.result
 

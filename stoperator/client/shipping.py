@@ -3,23 +3,28 @@
 import dis
 import io
 import linecache
+import marshal
+import random
 import sys
 import sysconfig
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from operator import methodcaller
+from functools import cache
+from importlib.util import MAGIC_NUMBER
+from operator import attrgetter, methodcaller
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy.random
 
 from stoperator.errors import FunctionUnavailable
+from stoperator.guest.streams import is_generator
 from stoperator.resources import PACKAGE
 
-_SCRIPT_NAME = "stoperator_function.py"
-_ARCHIVE_NAME = "stoperator_function.zip"
-COMMAND = f"python3 {_SCRIPT_NAME}"
+_NAME = "stoperator_function"
+COMMAND = f"python3 {_NAME}.py"
 # Pickled code runs only under the version that wrote it.
 PYTHON = sysconfig.get_python_version()
 
@@ -37,31 +42,76 @@ from stoperator_guest import channel
 pipes = channel.take_over()
 from stoperator_guest.functions import main
 
-main({job!r}, channel.__loader__.get_data("function.pickle"), *pipes)
+main({job!r}, __file__.removesuffix("py") + "pickle", *pipes)
 """
-_GUEST_NEEDS = {"cloudpickle", "difflib", "pandas", "pyarrow.compute", "pyarrow.csv", "pyarrow.pandas_compat"}
+_GUEST_NEEDS = {
+    "cloudpickle",
+    "difflib",
+    "numpy.random",
+    "pandas",
+    "pyarrow.compute",
+    "pyarrow.pandas_compat",
+}
+# The header of PEP 552 for bytecode that is not compared with its source.
+_UNCHECKED_BYTECODE = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
+# Those behind `random.random` and `numpy.random.rand`, which every process has for itself.
+_GLOBAL_GENERATORS = {
+    id(attrgetter(path)(module)): (attrgetter(path), (module,))
+    for module, path in ((random, "random.__self__"), (numpy.random, "rand.__self__"))
+}
 
 
-def pack(function: object, mode: str, chunk_size: int, infers: bool) -> dict[str, bytes]:
-    pickled, modules, sources = _pickled(function)
-    job = {"mode": mode, "chunk_size": chunk_size, "infers": infers, "python": PYTHON, "sources": sources}
-    guest = {f"stoperator_guest/{path.name}": path.read_bytes() for path in (PACKAGE / "guest").glob("*.py")}
-    packed = io.BytesIO()
+class Job(NamedTuple):
+    """How guest/functions.py is to call the function."""
+
+    mode: str
+    chunk_size: int = 1000
+    format: str = "pandas"
+    keys: Sequence[str] = ()
+    include_groups: bool = True
+
+
+def pack(function: object, job: Job) -> dict[str, Any]:
+    """The pickle is a file of its own, so that a large one is neither copied nor sent twice."""
+    file = io.BytesIO()
+    pickler = _Pickler(file)
+    try:
+        with _own_modules_by_value():
+            pickler.dump(function)
+            # With the same memo, so that these are the function's own once they are loaded.
+            pickler.dump(list(pickler.generators))
+    except Exception as error:
+        raise FunctionUnavailable(
+            f"the function cannot be shipped: {error}",
+            hint="It must not use a connection, an open file, a lock or a stoperator DataFrame from outside itself.",
+        ) from error
+    described = job._asdict() | {"python": PYTHON, "sources": pickler.sources}
+    script = _SCRIPT.format(job=described, modules=sorted(pickler.modules | _GUEST_NEEDS))
+    return {f"{_NAME}.py": script.encode(), f"{_NAME}.zip": _guest(), f"{_NAME}.pickle": file.getbuffer()}
+
+
+@cache
+def _guest() -> bytes:
+    """With its bytecode, which Python does not keep for an archive."""
+    packed, folder = io.BytesIO(), PACKAGE / "guest"
     with zipfile.ZipFile(packed, "w") as archive:
-        for name, content in [*sorted(guest.items()), ("function.pickle", pickled)]:
-            # With no date, so that the same function has the same checksum, and finds its warm interpreter.
-            archive.writestr(zipfile.ZipInfo(name), content)
-    script = _SCRIPT.format(job=job, modules=sorted(modules | _GUEST_NEEDS))
-    return {_SCRIPT_NAME: script.encode(), _ARCHIVE_NAME: packed.getvalue()}
+        for path in sorted([*folder.glob("*.py"), *folder.glob("codec/*.py")]):
+            name, source = f"stoperator_guest/{path.relative_to(folder)}", path.read_bytes()
+            code = marshal.dumps(compile(source, name, "exec", dont_inherit=True))
+            # With no date, so that it always has one checksum, and finds its warm interpreter.
+            archive.writestr(zipfile.ZipInfo(name), source)
+            archive.writestr(zipfile.ZipInfo(f"{name}c"), _UNCHECKED_BYTECODE + code)
+    return packed.getvalue()
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Also notes the modules that the function refers to or imports, and the source of its code."""
+    """Also notes the modules that the function refers to or imports, the source of its code, and its generators."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.modules: set[str] = set()
         self.sources: Sources = {}
+        self.generators: list[object] = []
 
     def reducer_override(self, pickled: Any) -> Any:
         if isinstance(pickled, CodeType) and pickled.co_filename:
@@ -70,7 +120,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return methodcaller("replace", co_filename=pickled.co_filename), (
                 pickled.replace(co_filename=""),
             )
-        if isinstance(pickled, ModuleType):
+        if id(pickled) in _GLOBAL_GENERATORS:
+            return _GLOBAL_GENERATORS[id(pickled)]
+        if is_generator(pickled):
+            self.generators.append(pickled)
+        elif isinstance(pickled, ModuleType):
             self.modules.add(pickled.__name__)
         elif isinstance(pickled, type | FunctionType):
             self.modules.add(str(pickled.__module__))
@@ -86,20 +140,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         last = max((end or 0 for _, end, _, _ in code.co_positions()), default=0)
         lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last]
         self.sources.setdefault(code.co_filename, {}).update(enumerate(lines, code.co_firstlineno))
-
-
-def _pickled(function: object) -> tuple[bytes, set[str], Sources]:
-    pickled = io.BytesIO()
-    pickler = _Pickler(pickled)
-    try:
-        with _own_modules_by_value():
-            pickler.dump(function)
-    except Exception as error:
-        raise FunctionUnavailable(
-            f"the function cannot be shipped: {error}",
-            hint="It must not use a connection, an open file, a lock or a stoperator DataFrame from outside itself.",
-        ) from error
-    return pickled.getvalue(), pickler.modules, pickler.sources
 
 
 @contextmanager

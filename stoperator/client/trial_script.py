@@ -21,12 +21,12 @@ from stoperator.client.connecting import connector
 from stoperator.client.context import Context, with_operator
 from stoperator.client.contexts import get_context
 from stoperator.client.dataframe import DataFrame
-from stoperator.client.download import to_pandas
 from stoperator.client.local_files import FilePath, check_path, path_list
 from stoperator.client.trial import Trial, files_named_in, image_for
-from stoperator.client.upload import upload
+from stoperator.db.download import to_pandas
 from stoperator.db.names import match_name
 from stoperator.errors import ConflictingArguments, InputFileError, MissingFile, WrongValue
+from stoperator.db.upload import upload
 from stoperator.harmless import harmless
 from stoperator.readers.options import Options
 from stoperator.readers.reader import read
@@ -138,9 +138,7 @@ def _uploaded(script: ScriptArguments, file: InputFile, context: Context) -> Dat
         rows = pa.RecordBatchReader.from_batches(schema, (batch.rename_columns(names) for batch in rows))
     with context.session() as session:
         temporary = context.temporaries.reserve("TABLE")
-        upload(
-            session, temporary.table.identifier, rows, types=types if is_stand_in else None, temporary=True
-        )
+        upload(session, temporary.table, rows, types if is_stand_in else None)
     uploaded = relation.of_existing(context, temporary.table)
     return DataFrame(uploaded.select(list(types)) if is_stand_in else uploaded)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import select
 from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import psycopg
 from psycopg import pq, sql
@@ -16,48 +16,34 @@ BLOCK_BYTES = 512 * 1024
 # A slow query's rows are passed on after this long a silence, without waiting for a full block.
 PATIENCE_MILLISECONDS = 50
 
-# Whole rows, and the size of each.
-Rows = tuple[bytearray, list[int]]
-
 
 def copy_out(connection: Connection, statement: str | sql.Composable) -> Generator[bytes, None, None]:
     """Run a COPY TO STDOUT and yield blocks of whole rows. Closing the generator cancels the statement."""
-    with closing(copy_rows(connection, statement)) as blocks:
-        for block, _ in blocks:
-            yield bytes(block)
-
-
-def copy_rows(
-    connection: Connection, statement: str | sql.Composable, block_bytes: int = BLOCK_BYTES
-) -> Generator[Rows, None, None]:
-    """Like `copy_out`, for formats whose rows cannot be told apart by a search."""
     text = statement if isinstance(statement, str) else statement.as_string(connection)
     with translated_errors():
         try:
             with connection.cursor() as cursor, cursor.copy(text):
-                yield from _receive(connection, block_bytes)
+                yield from _receive(connection)
         finally:
             recover(connection)
 
 
-def _receive(connection: Connection, block_bytes: int) -> Iterator[Rows]:
+def _receive(connection: Connection) -> Iterator[bytes]:
     pgconn = connection.pgconn
     next_row = pgconn.get_copy_data
     socket = select.poll()
     socket.register(pgconn.socket, select.POLLIN)
     block = bytearray()
-    sizes: list[int] = []
     while True:
         size, row = next_row(1)
         while size > 0:
             block += row
-            sizes.append(size)
             size, row = next_row(1)
         if size < 0:
             break
-        if len(block) >= block_bytes or (block and not socket.poll(PATIENCE_MILLISECONDS)):
-            yield block, sizes
-            block, sizes = bytearray(), []
+        if len(block) >= BLOCK_BYTES or (block and not socket.poll(PATIENCE_MILLISECONDS)):
+            yield bytes(block)
+            block.clear()
         # TLS may hold bytes that it has read already, of which the socket tells nothing.
         socket.poll(PATIENCE_MILLISECONDS)
         pgconn.consume_input()
@@ -65,7 +51,7 @@ def _receive(connection: Connection, block_bytes: int) -> Iterator[Rows]:
         if result.status != pq.ExecStatus.COMMAND_OK:
             raise psycopg.errors.error_from_result(result, connection.info.encoding)
     if block:
-        yield block, sizes
+        yield bytes(block)
 
 
 def recover(connection: Connection) -> None:

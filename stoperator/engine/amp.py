@@ -1,14 +1,14 @@
 """An AMP runs instances one after another, each through a script process, by the plan's protocol."""
 
 import threading
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from stoperator.engine.crew import Backlog
 from stoperator.engine.forks import keep_from_children, without_forks
-from stoperator.engine.instance import Instance, Origin
+from stoperator.engine.instance import Instance
 from stoperator.engine.launch.launcher import Process
+from stoperator.engine.output import Block
 from stoperator.engine.plan import Plan
 from stoperator.engine.pump import Bell
 from stoperator.engine.spool import Spool
@@ -26,7 +26,7 @@ class Reports(Protocol):
 
 
 class Outlet(Protocol):
-    def append(self, rows: bytes, origins: Sequence[tuple[Origin, Sequence[int]]]) -> None: ...
+    def append(self, block: Block) -> None: ...
 
 
 @dataclass

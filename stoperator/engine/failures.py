@@ -12,10 +12,12 @@ from stoperator.engine.plan import Limits, Plan
 from stoperator.engine.stderr import redact
 from stoperator.engine.wire.faults import OutputFault
 from stoperator.errors import (
+    BadValue,
     CommandNotFound,
     EngineUnavailable,
     Error,
     FunctionUnavailable,
+    InvalidReturns,
     LimitExceeded,
     MalformedLine,
     MemoryLimitExceeded,
@@ -23,12 +25,17 @@ from stoperator.errors import (
     ScriptKilled,
     SpoolFull,
 )
+from stoperator.guest import channel
+from stoperator.guest.codec.storing import shortened
 from stoperator.harmless import harmless
 
 _STDERR_LINES = 30
 _STDERR_CHARACTERS = 4000
-_VALUE_CHARACTERS = 100
 _CRASH = re.compile(rf"\n?{CRASHED}(.*)\n?\Z")
+_MESSAGE_CHARACTERS = 1000
+_GUEST_ERRORS = {
+    kind.__name__: kind for kind in (InvalidReturns, MalformedLine, BadValue, FunctionUnavailable)
+}
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'$", re.MULTILINE)
 
 
@@ -39,18 +46,34 @@ def place_of(origin: Origin, plan: Plan) -> str:
         return f"AMP {origin}"
     pairs = zip(plan.keys, origin, strict=False)
     return "partition " + ", ".join(
-        f"{key} = {'NULL' if value is None else _short(value)}" for key, value in pairs
+        f"{key} = {'NULL' if value is None else shortened(value)}" for key, value in pairs
     )
 
 
 def of_output(fault: OutputFault, plan: Plan) -> Error:
-    printed = _short(redact(fault.printed or "", plan.access.secrets.values()))
+    printed = shortened(redact(fault.printed or "", plan.access.secrets.values()))
     unit = "line" if plan.protocol == "lines" else "row"
     if fault.column is not None:
         message = f'{unit} {fault.line}, column "{fault.column}": {printed!r} {fault.problem}'
     else:
         message = f"{unit} {fault.line}: {fault.problem}" + (f": {printed!r}" if printed else "")
     return fault.kind(message, hint=fault.hint)
+
+
+def of_function(outcome: dict[str, str | None], plan: Plan) -> Error:
+    """From the outcome of a guest's Refusal."""
+    message, hint, value = (
+        redact(outcome.get(part) or "", plan.access.secrets.values()) for part in ("message", "hint", "value")
+    )
+    message = message.replace(channel.VALUE, shortened(value))
+    kind = _GUEST_ERRORS.get(str(outcome["kind"]), ScriptFailed)
+    return kind(message[:_MESSAGE_CHARACTERS], hint=hint[:_MESSAGE_CHARACTERS])
+
+
+def placed(error: Error, origin: Origin, plan: Plan) -> Error:
+    """For an error that is about an instance, and is raised outside it."""
+    error.message = f"{place_of(origin, plan)}: {error.message}"
+    return error
 
 
 def of_usage(usage: Usage, limits: Limits) -> Error | None:
@@ -196,7 +219,3 @@ def _where_things_are(plan: Plan) -> str:
             "Install another, or ship it with --file or files=.",
         )
     return f"Besides the system's programs, the script sees only {which}: {listed or 'none'}. {remedy}"
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= _VALUE_CHARACTERS else text[:_VALUE_CHARACTERS] + "..."

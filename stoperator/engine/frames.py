@@ -1,37 +1,33 @@
 """The frames protocol: one process an AMP, which serves many instances. guest/channel.py has the format."""
 
-import io
+import json
 import time
 from collections import deque
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from stoperator import errors
 from stoperator.engine import failures
 from stoperator.engine.amp import Amp
 from stoperator.engine.instance import Instance, Piece
+from stoperator.engine.output import Block
 from stoperator.engine.pace import Pace
 from stoperator.engine.plan import Plan
 from stoperator.engine.pump import Pump
+from stoperator.engine.results import layout_of
 from stoperator.engine.sink import Sink
-from stoperator.engine.stderr import Transcript, redact
-from stoperator.engine.wire.decoder import Decoder, Rows
-from stoperator.engine.wire.faults import OutputFault
+from stoperator.engine.stderr import Transcript
 from stoperator.guest import channel
 
 _FRAME_BYTES = 2 << 20
-_LONGEST_MESSAGE = 1000
-_GUEST_ERRORS = {
-    kind.__name__: kind
-    for kind in (errors.InvalidReturns, errors.MalformedLine, errors.BadValue, errors.FunctionUnavailable)
-}
 
 
 @dataclass(slots=True)
 class _Task:
     instance: Instance
-    sink: Sink
+    # Only while some of its rows have come, and its outcome has not.
+    sink: Sink | None = None
     # Kept, because another instance's crash may lose this one's results.
     sent: list[Piece] = field(default_factory=list)
 
@@ -72,8 +68,16 @@ class _Process:
         self._tasks: deque[_Task] = deque()
         self._sending: _Task | None = None
         self._logs = _Logs(amp.plan)
-        columns = {"input": list(map(asdict, amp.plan.input)), "output": list(map(asdict, amp.plan.output))}
-        self._greeting = channel.frame(columns)
+        plan = amp.plan
+        zone = plan.description["settings"]["TimeZone"]
+        self._greeting = channel.frame(
+            {
+                "input": plan.typed_input,
+                "output": plan.typed_output or None,
+                "prefix": plan.prefix,
+                "zone": zone,
+            }
+        )
         self._received = bytearray()
         self._pace = Pace()
         self._last_end = time.time()
@@ -96,7 +100,7 @@ class _Process:
         self._tasks.remove(culprit)
         for task in reversed(self._tasks):
             task.instance.input.extendleft(reversed(task.sent))
-            task.instance.rows_out = 0
+            task.instance.rows_out, task.instance.other_names = 0, None
             self._retries.appendleft(task.instance)
         stderr, status = self._logs.take(), self._pump.exit_status
         if error is None and status is not None:
@@ -132,8 +136,8 @@ class _Process:
             if is_last:
                 self._sending = None
         if pieces:
-            greeting, self._greeting = self._greeting, b""
-            return greeting + channel.frame(pieces, *payload)
+            greeting, self._greeting = self._greeting, []
+            return b"".join([*greeting, *channel.frame(pieces, *payload)])
         is_over = self._sending is None and not self._retries and self._amp.backlog.is_over
         return None if is_over else b""
 
@@ -142,7 +146,7 @@ class _Process:
         instance = self._retries.popleft() if self._retries else amp.backlog.take(amp.number, amp.bell)
         if instance:
             instance.wake = self._amp.bell.ring
-            self._sending = _Task(instance, Sink(self._amp, instance))
+            self._sending = _Task(instance)
             self._tasks.append(self._sending)
         return instance is not None
 
@@ -157,65 +161,49 @@ class _Process:
                 )
             if len(self._received) < size:
                 return
-            received = channel.read_frame(io.BytesIO(self._received[:size]))
-            del self._received[:size]
-            if received:
-                self._accept(*received)
+            # The frame keeps its buffer, so that its rows are not copied.
+            whole, self._received = memoryview(self._received)[:size], self._received[size:]
+            start = size - channel.LENGTHS.unpack_from(whole)[1]
+            self._accept(json.loads(whole[channel.LENGTHS.size : start].tobytes()), whole[start:])
 
-    def _accept(self, pieces: list[tuple[int, Any]], payload: bytes) -> None:
-        tasks = iter(self._tasks)
-        owners, task = [], None
-        for _, outcome in pieces:
+    def _accept(self, header: dict[str, Any], payload: memoryview) -> None:
+        tasks, task = iter(self._tasks), None
+        layout = header["layout"] and layout_of(
+            header["layout"], self._amp.plan, self._tasks[0].instance.number
+        )
+        origins, sizes, ended = [], [], []
+        for count, size, outcome in header["pieces"]:
             task = task or next(tasks)
-            owners.append(task)
-            task = None if outcome else task
-        try:
-            rows = self._decode(payload)
-        except OutputFault as fault:
-            self._blame(fault, payload, pieces, owners)
-            return
-        Sink.share([(owner.sink, count) for owner, (count, _) in zip(owners, pieces, strict=True)], rows)
-        for _, outcome in pieces:
+            instance = task.instance
+            if count and layout.other_names is not None:
+                instance.other_names = layout.other_names
+            origins.append((instance.origin, range(instance.rows_out + 1, instance.rows_out + 1 + count)))
+            sizes.append(size)
+            instance.rows_out += count
             if outcome:
-                self._finish(self._tasks.popleft(), outcome)
-
-    def _decode(self, payload: bytes, final: bool = True) -> Rows:
-        plan = self._amp.plan
-        return Decoder(plan.output, plan.wire, plan.limits.line).decode(payload, final)
-
-    def _blame(self, fault: OutputFault, payload: bytes, pieces: list[Any], owners: list[_Task]) -> None:
-        """Fails the run: a frame mixes many instances' rows, so none of them can be kept."""
-        while True:
-            try:
-                row = len(
-                    self._decode(b"\n".join([*payload.split(b"\n")[: fault.line - 1], b""]), False).lines
-                )
-                break
-            except OutputFault as earlier:
-                fault = earlier
-        for task, (count, _) in zip(owners, pieces, strict=True):
-            if row < count:
-                break
-            task.instance.rows_out += count
-            row -= count
-        fault.line, fault.kind = task.instance.rows_out + row + 1, errors.BadValue
-        self._tasks.remove(task)
-        self._end(task, failures.of_output(fault, self._amp.plan), None, "", time.time())
+                if outcome is True and task.sink:
+                    task.sink.commit()
+                ended.append((len(origins), outcome))
+                task = None
+        # The instances that have ended need no holding back, and one that has failed sends no more rows.
+        cut = ended[-1][0] if ended else 0
+        size = sum(sizes[:cut])
+        if layout and cut:
+            self._amp.output.append(Block(payload[:size], origins[:cut], layout, sizes[:cut]))
+        if layout and task:
+            task.sink = task.sink or Sink(self._amp)
+            task.sink.write(Block(payload[size:], origins[cut:], layout, sizes[cut:]))
+        for _, outcome in ended:
+            self._finish(self._tasks.popleft(), outcome)
 
     def _finish(self, task: _Task, outcome: Any) -> None:
         stderr, ended_at = (
             self._logs.ended.popleft() if self._logs.ended else (self._logs.take(), time.time())
         )
         if outcome is True:
-            task.sink.commit()
             self._end(task, None, 0, stderr, ended_at)
         else:
-            kind = _GUEST_ERRORS.get(outcome["kind"], errors.ScriptFailed)
-            secrets = self._amp.plan.access.secrets.values()
-            message, hint = (
-                redact(outcome[part] or "", secrets)[:_LONGEST_MESSAGE] for part in ("message", "hint")
-            )
-            self._end(task, kind(message, hint=hint), 1, stderr, ended_at)
+            self._end(task, failures.of_function(outcome, self._amp.plan), 1, stderr, ended_at)
         self._pace.note_ended(1, ended_at)
 
     def _end(

@@ -45,6 +45,8 @@ class Instance:
     # Only a job's script may print freely.
     stdout: str | None = None
     start: str | None = None
+    # Of a function's results, as in guest/results.py.
+    other_names: tuple[str, ...] | None = None
     host: str = machine.NAME
     # The address of its Dask worker.
     worker: str | None = None

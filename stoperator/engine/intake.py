@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from stoperator.engine import failures, replay
 from stoperator.engine.instance import Instance, Piece
@@ -11,6 +14,27 @@ from stoperator.engine.routing import router_for
 from stoperator.engine.spool import Spool
 from stoperator.engine.wire.encoder import Encoder
 from stoperator.errors import Error, LimitExceeded
+from stoperator.guest.codec.buffers import Numbers
+from stoperator.guest.codec.rows import Cutter
+from stoperator.guest.codec.types import codec_of
+
+
+class _LineCutter:
+    """For COPY's text, what the codec's Cutter is for binary rows."""
+
+    def __init__(self) -> None:
+        self._rest = bytearray()
+
+    @property
+    def pending_bytes(self) -> int:
+        return len(self._rest)
+
+    def cut(self, data: bytes, is_last: bool) -> tuple[bytes, Numbers]:
+        size, rows = data.rfind(b"\n") + 1, b""
+        if size:
+            rows, self._rest = b"".join([self._rest, memoryview(data)[:size]]), bytearray()
+        self._rest += data[size:]
+        return rows, np.flatnonzero(np.frombuffer(rows, np.uint8) == ord("\n")) + 1
 
 
 class Intake:
@@ -19,29 +43,31 @@ class Intake:
         self._spool = spool
         self._submit = submit
         self._router = router_for(plan, self)
-        self._partial_row = bytearray()
+        wires = [column.codec.wire for column in plan.typed_input]
+        prefix = [codec_of(plan.prefix).wire] if plan.prefix else []
+        self._cutter = Cutter(prefix + wires) if plan.protocol == "frames" else _LineCutter()
         self.row_count = 0
         self.instance_count = 0
 
     def start(self, files: Path) -> None:
         plan = self._plan
-        # Frames carry COPY text as it is.
-        self._encode = Encoder(plan.input, plan.wire).encode if plan.protocol == "lines" else bytes
+        # Frames carry binary rows as they are.
+        self._encode: Callable[[Any], Any] = (
+            Encoder(plan.input, plan.wire).encode if plan.protocol == "lines" else memoryview
+        )
         if plan.replay and plan.replay.keep:
             replay.keep_setting(plan, files, plan.replay.keep)
 
-    def feed(self, data: bytes) -> None:
-        cut = data.rfind(b"\n") + 1
-        if cut:
-            rows = b"".join([self._partial_row, memoryview(data)[:cut]])
-            self._partial_row = bytearray()
+    def feed(self, data: bytes, is_last: bool = False) -> None:
+        rows, ends = self._cutter.cut(data, is_last)
+        if len(ends):
             if len(rows) > self._plan.limits.line:
-                self._check_length(max(map(len, rows.split(b"\n"))))
-            self._router.route(rows)
-        self._partial_row += data[cut:]
-        self._check_length(len(self._partial_row))
+                self._check_length(int(np.diff(ends, prepend=0).max()) - 1)
+            self._router.route(rows, ends)
+        self._check_length(self._cutter.pending_bytes)
 
     def end(self) -> None:
+        self.feed(b"", is_last=True)
         self._router.end()
 
     def _check_length(self, length: int) -> None:
@@ -58,14 +84,13 @@ class Intake:
             self._submit(instance)
         return instance
 
-    def deliver(self, instance: Instance, rows: bytes, count: int) -> None:
+    def deliver(self, instance: Instance, rows: bytes | memoryview, count: int) -> None:
         if not self._is_wanted(instance):
             return
         try:
             encoded = self._encode(rows)
         except Error as error:
-            error.message = f"{failures.place_of(instance.origin, self._plan)}: {error.message}"
-            raise
+            raise failures.placed(error, instance.origin, self._plan) from None
         self.row_count += count
         instance.rows_in += count
         if self._plan.replay and self._plan.replay.keep:

@@ -6,6 +6,7 @@ from contextlib import closing
 from stoperator.engine import failures
 from stoperator.engine.amp import Amp
 from stoperator.engine.instance import Instance
+from stoperator.engine.output import Block
 from stoperator.engine.pump import Pump
 from stoperator.engine.sink import Sink
 from stoperator.engine.stderr import Transcript
@@ -65,7 +66,8 @@ class _Reader:
     def __init__(self, amp: Amp, instance: Instance) -> None:
         self._plan = amp.plan
         self._decoder = Decoder(amp.plan.output, amp.plan.wire, amp.plan.limits.line)
-        self._sink = Sink(amp, instance)
+        self._sink = Sink(amp)
+        self._instance = instance
         self._gathered = bytearray()
         self._due = time.monotonic() + _PATIENCE_SECONDS
         self._fault: Error | None = None
@@ -92,7 +94,10 @@ class _Reader:
             return
         data, self._gathered = bytes(self._gathered), bytearray()
         try:
-            self._sink.write(self._decoder.decode(data, final))
+            rows = self._decoder.decode(data, final)
+            self._instance.rows_out += len(rows.lines)
+            if rows.text:
+                self._sink.write(Block(rows.text, [(self._instance.origin, rows.lines)]))
         except OutputFault as fault:
             self._fault = failures.of_output(fault, self._plan)
             # A bad value fails even a skipping call, unless the script goes on to fail by itself.

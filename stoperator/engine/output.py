@@ -1,11 +1,13 @@
 """A run's output rows, and where each came from."""
 
-import json
+import io
+import pickle
 import threading
 from bisect import bisect_right
-from collections.abc import Sequence
-from itertools import chain, pairwise
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from stoperator.engine.instance import Origin
 from stoperator.engine.spool import Budget, Span, Spool
@@ -15,8 +17,37 @@ from stoperator.engine.wire.columns import transposed
 _CHUNK_BYTES = 256 << 10
 
 
+Origins = Sequence[tuple[Any, Sequence[int]]]
+
+
+class Block(NamedTuple):
+    rows: bytes | bytearray | memoryview
+    # In turn, an instance's origin and the line number of each row that it has here.
+    origins: Origins
+    # For a function's results, as results.py has it. A script's rows are COPY text.
+    layout: Any = None
+    # The bytes of each origin, if there are several.
+    sizes: Sequence[int] = ()
+
+    @property
+    def row_count(self) -> int:
+        return sum(len(lines) for _, lines in self.origins)
+
+    def origins_between(self, start: int, stop: int) -> Origins:
+        found = []
+        for origin, lines in self.origins:
+            if start < len(lines) and stop > 0:
+                found.append((origin, lines[max(start, 0) : stop]))
+            start, stop = start - len(lines), stop - len(lines)
+        return found
+
+    def origin_of(self, row: int) -> tuple[Origin, int]:
+        [(origin, [line])] = self.origins_between(row, row + 1)
+        return origin, line
+
+
 class Output:
-    """COPY text in the file `output`, cut into chunks of whole rows."""
+    """The file `output`, cut into chunks of whole rows: any that are binary first, and then COPY text."""
 
     def __init__(self, folder: Path, budget: Budget) -> None:
         self._rows = Spool(folder, budget, "output")
@@ -24,28 +55,40 @@ class Output:
         self._origins = Spool(folder, budget)
         self._origin_cuts = [0]
         self._changed = threading.Condition()
-        self._cuts = [0]
         self._is_finished = False
         self._is_by_column = False
+        # Where each chunk starts, and the last one ends.
+        self.cuts = [0]
+        self.takes_binary = True
+        self.binary_size = 0
         self.row_count = 0
 
-    def append(self, rows: bytes, origins: Sequence[tuple[Origin, Sequence[int]]]) -> None:
-        """`origins` gives, in turn, an instance and the line number of each row that it has here."""
-        entries = [
-            [origin, [lines.start, lines.stop] if isinstance(lines, range) else {"lines": lines}]
-            for origin, lines in origins
-        ]
+    def append_binary(self, block: Block) -> bool:
+        """False, with nothing done, once only text will do."""
         with self._changed:
-            self._rows.append(rows)
-            self._origins.append(json.dumps(entries).encode() + b"\n")
-            self.row_count += sum(len(lines) for _, lines in origins)
-            if self._rows.size - self._cuts[-1] >= _CHUNK_BYTES:
-                self._cut()
-                self._changed.notify_all()
+            if self.takes_binary:
+                self.binary_size += len(block.rows)
+                self._add(block)
+            return self.takes_binary
+
+    def append(self, block: Block) -> None:
+        with self._changed:
+            if self.takes_binary:
+                self.takes_binary = False
+                self.end_last_chunk()
+            self._add(block)
+
+    def _add(self, block: Block) -> None:
+        self._rows.append(block.rows)
+        self._origins.append(pickle.dumps(block.origins))
+        self.row_count += block.row_count
+        if self._rows.size - self.cuts[-1] >= _CHUNK_BYTES:
+            self._cut()
+            self._changed.notify_all()
 
     def end_last_chunk(self) -> None:
         with self._changed:
-            if self._rows.size > self._cuts[-1]:
+            if self._rows.size > self.cuts[-1]:
                 self._cut()
 
     def finish(self) -> None:
@@ -53,13 +96,21 @@ class Output:
             self._is_finished = True
             self._changed.notify_all()
 
-    def arrange_by_column(self) -> None:
-        """Every chunk, past and to come, for SQL to parse."""
+    def arrange_by_column(self, as_text: Callable[[bytes], bytes]) -> None:
+        """Every chunk, past and to come, for SQL to parse. If some are binary, that moves them all."""
         with self._changed:
-            if not self._is_by_column:
-                self._is_by_column = True
-                for start, stop in pairwise(self._cuts):
-                    self._transpose(start, stop)
+            if self._is_by_column:
+                return
+            self._is_by_column, self.takes_binary = True, False
+            if self.binary_size:
+                spans, self.cuts = pairwise(self.cuts), [self._rows.size]
+                for start, stop in spans:
+                    chunk = self.read(start, stop)
+                    self._rows.append(as_text(chunk) if start < self.binary_size else chunk)
+                    self.cuts.append(self._rows.size)
+                self._rows.flush()
+            for start, stop in pairwise(self.cuts):
+                self._transpose(start, stop)
 
     def _transpose(self, start: int, stop: int) -> None:
         self._rows.overwrite(start, transposed(self.read(start, stop)))
@@ -67,32 +118,29 @@ class Output:
     def _cut(self) -> None:
         self._rows.flush()
         if self._is_by_column:
-            self._transpose(self._cuts[-1], self._rows.size)
-        self._cuts.append(self._rows.size)
+            self._transpose(self.cuts[-1], self._rows.size)
+        self.cuts.append(self._rows.size)
         self._origin_cuts.append(self._origins.size)
 
     def wait(self, start: int, wanted: int, seconds: float) -> tuple[list[int], bool]:
         """Waits for `wanted` bytes past `start`. Gives the ends of the chunks there, and whether they are the last."""
         with self._changed:
-            self._changed.wait_for(lambda: self._is_finished or self._cuts[-1] >= start + wanted, seconds)
-            return self._cuts[bisect_right(self._cuts, start) :], self._is_finished
+            self._changed.wait_for(lambda: self._is_finished or self.cuts[-1] >= start + wanted, seconds)
+            return self.cuts[bisect_right(self.cuts, start) :], self._is_finished
 
     def read(self, start: int, stop: int) -> bytes:
         return self._rows.read(Span(start, stop - start))
 
     def trace(self, start: int, row: int) -> tuple[Origin, int, bytes]:
         """The instance, the line number and the text of a row of the chunk at `start`."""
-        chunk = self._cuts.index(start)
-        rows = self.read(start, self._cuts[chunk + 1])
+        chunk = self.cuts.index(start)
+        rows = self.read(start, self.cuts[chunk + 1])
         text = (transposed(rows) if self._is_by_column else rows).split(b"\n")[row]
         first, last = self._origin_cuts[chunk : chunk + 2]
-        blocks = map(json.loads, self._origins.read(Span(first, last - first)).splitlines())
-        for origin, numbering in chain.from_iterable(blocks):
-            lines: Sequence[int] = numbering["lines"] if isinstance(numbering, dict) else range(*numbering)
-            if row < len(lines):
-                return origin, lines[row], text
-            row -= len(lines)
-        raise IndexError(row)
+        stored, origins = io.BytesIO(self._origins.read(Span(first, last - first))), []
+        while stored.tell() < last - first:
+            origins += pickle.load(stored)
+        return *Block(rows, origins).origin_of(row), text
 
     def close(self) -> None:
         self._rows.close()

@@ -6,11 +6,15 @@ import hashlib
 import sysconfig
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stoperator.engine import machine
 from stoperator.errors import EngineUnavailable, Error, LimitExceeded
+
+if TYPE_CHECKING:
+    from stoperator.guest.codec.types import Column as TypedColumn
 
 VERSION = 1
 # Whatever else a request holds is an option of the call, which the run log keeps for a replay.
@@ -32,6 +36,15 @@ class Column:
     length: int | None
     # For the kind "dates", as sto._dates_in gives it.
     dates: Any = None
+    # The type as the codec knows it.
+    form: str = "text"
+
+    @property
+    def typed(self) -> TypedColumn:
+        # Late, since a client that only plans has no need of Arrow.
+        from stoperator.guest.codec.types import Column as TypedColumn
+
+        return TypedColumn(self.name, self.type, self.form, self.dates)
 
 
 @dataclass(frozen=True)
@@ -161,6 +174,20 @@ class Plan:
     environment: Environment | None = None
     shared: Shared | None = None
 
+    @cached_property
+    def typed_input(self) -> list[TypedColumn]:
+        return [column.typed for column in self.input]
+
+    @cached_property
+    def typed_output(self) -> list[TypedColumn]:
+        """Empty if a function's results are to decide it."""
+        return [column.typed for column in self.output]
+
+    @property
+    def prefix(self) -> str | None:
+        """The type of the field that the export puts before each row."""
+        return {"hash": "integer", "partition": "text"}.get(self.distribution)
+
     @classmethod
     def from_json(cls, plan: dict[str, Any], slots: Slots | None = None) -> Plan:
         if plan["version"] != VERSION:
@@ -197,7 +224,10 @@ class Plan:
 
 
 def columns_of(listed: list[dict[str, Any]]) -> list[Column]:
-    return [Column(c["name"], c["type"], c["base"], c["kind"], c["length"], c.get("dates")) for c in listed]
+    return [
+        Column(c["name"], c["type"], c["base"], c["kind"], c["length"], c.get("dates"), c["form"])
+        for c in listed
+    ]
 
 
 def _access(granted: dict[str, Any]) -> Access:

@@ -2,16 +2,20 @@
 
 import json
 import re
-from typing import Protocol
+from itertools import pairwise
+from typing import Any, Protocol
 
 import numpy as np
 
 from stoperator.engine.instance import Instance
 from stoperator.engine.plan import Plan
-from stoperator.engine.wire import values
 from stoperator.engine.wire.escapes import unescape
+from stoperator.guest.codec import buffers
+from stoperator.guest.codec.buffers import Numbers
 
 _BUCKET_DIGITS = 6
+# In a binary row, it follows the number of fields and its own length.
+_FIRST_VALUE = 6
 _LONGEST_RUN = 8192
 _PARTITION_START = re.compile(rb"\n(\[[^\t]*)\t")
 
@@ -19,7 +23,7 @@ _PARTITION_START = re.compile(rb"\n(\[[^\t]*)\t")
 class Destination(Protocol):
     def open_instance(self, amp: int | None, key: list[str | None] | None) -> Instance: ...
 
-    def deliver(self, instance: Instance, rows: bytes, count: int) -> None: ...
+    def deliver(self, instance: Instance, rows: bytes | memoryview, count: int) -> None: ...
 
 
 class Router:
@@ -30,8 +34,8 @@ class Router:
         self._destination = destination
         self._instances: dict[int, Instance] = {}
 
-    def route(self, rows: bytes) -> None:
-        """Takes whole rows."""
+    def route(self, rows: Any, ends: Numbers) -> None:
+        """Takes whole rows, and where each ends."""
         raise NotImplementedError
 
     def end(self) -> None:
@@ -56,8 +60,7 @@ class AnyRouter(Router):
     _run_length = 1
     _left_in_run = 1
 
-    def route(self, rows: bytes) -> None:
-        ends = _row_ends(rows)
+    def route(self, rows: Any, ends: Numbers) -> None:
         shares: dict[int, list[tuple[int, int]]] = {}
         row = 0
         while row < len(ends):
@@ -81,23 +84,11 @@ class AnyRouter(Router):
 
 
 class HashRouter(Router):
-    def route(self, rows: bytes) -> None:
-        ends = _row_ends(rows)
-        # Prefixes alternate with rows, so that one take both sorts the rows and drops the prefixes.
-        offsets = np.zeros(2 * len(ends) + 1, np.int64)
-        offsets[2::2] = ends
-        starts = offsets[:-1:2]
-        offsets[1::2] = starts + _BUCKET_DIGITS + 1
-        # A caller can forge rows, and Arrow would read outside a short one, in an engine that all runs share.
-        if (offsets[1::2] > ends).any():
-            raise ValueError("a row lacks its hash bucket")
-        text = np.frombuffer(rows, np.uint8)
-        buckets = np.zeros(len(ends), np.int32)
-        for digit in range(1, _BUCKET_DIGITS):
-            buckets = buckets * 10 + (text[starts + digit] - ord("0"))
+    def route(self, rows: Any, ends: Numbers) -> None:
+        buckets, starts = self._buckets(rows, np.append(0, ends[:-1]))
         amps = (buckets % self._plan.amps).astype(np.uint16)
-        by_amp = values.take(values.strings(rows, offsets), 2 * np.argsort(amps, kind="stable") + 1)
-        data, bounds = memoryview(by_amp.buffers()[2]), values.offsets_of(by_amp)
+        by_amp = buffers.cut_out(rows, starts, ends, order=np.argsort(amps, kind="stable"))
+        data, bounds = memoryview(by_amp.buffers()[2]), buffers.offsets_of(by_amp)
         first = 0
         for amp, count in enumerate(np.bincount(amps).tolist()):
             if count:
@@ -105,11 +96,26 @@ class HashRouter(Router):
                 self._destination.deliver(self._instance_of(amp), share, count)
                 first += count
 
+    def _buckets(self, rows: Any, starts: Numbers) -> tuple[Numbers, Numbers]:
+        """Also gives where the part of each row starts that is passed on."""
+        text = np.frombuffer(rows, np.uint8)
+        buckets = np.zeros(len(starts), np.int32)
+        for digit in range(1, _BUCKET_DIGITS):
+            buckets = buckets * 10 + (text[starts + digit] - ord("0"))
+        return buckets, starts + _BUCKET_DIGITS + 1
+
+
+class BinaryHashRouter(HashRouter):
+    """A binary row keeps its prefix, which the guest passes over."""
+
+    def _buckets(self, rows: Any, starts: Numbers) -> tuple[Numbers, Numbers]:
+        return buffers.gather(rows, starts + _FIRST_VALUE, "i4") - 10 ** (_BUCKET_DIGITS - 1), starts
+
 
 class PartitionRouter(Router):
     _current: Instance | None = None
 
-    def route(self, rows: bytes) -> None:
+    def route(self, rows: Any, ends: Numbers) -> None:
         # Splitting takes the newline before each key, so every piece lacks its last one.
         continued, *pieces = _PARTITION_START.split(b"\n" + rows[:-1])
         if continued:
@@ -130,10 +136,27 @@ class PartitionRouter(Router):
             self._current.end_input()
 
 
+class BinaryPartitionRouter(PartitionRouter):
+    def route(self, rows: Any, ends: Numbers) -> None:
+        starts = np.append(0, ends)
+        lengths = buffers.gather(rows, starts[:-1] + _FIRST_VALUE - 4, "i4")
+        firsts = np.flatnonzero(lengths > 0)
+        places = zip((starts[firsts] + _FIRST_VALUE).tolist(), lengths[firsts].tolist(), strict=True)
+        keys = json.loads(b"[%b]" % b",".join([rows[start : start + length] for start, length in places]))
+        cuts = np.concatenate([[0], firsts, [len(ends)]])
+        for key, (start, stop), count in zip(
+            [None, *keys], pairwise(starts[cuts].tolist()), np.diff(cuts).tolist(), strict=True
+        ):
+            if key is not None:
+                self.end()
+                self._current = self._destination.open_instance(None, key)
+            if count:
+                assert self._current is not None
+                self._destination.deliver(self._current, rows[start:stop], count)
+
+
 def router_for(plan: Plan, destination: Destination) -> Router:
     routers = {"none": Router, "any": AnyRouter, "hash": HashRouter, "partition": PartitionRouter}
+    if plan.protocol == "frames":
+        routers |= {"hash": BinaryHashRouter, "partition": BinaryPartitionRouter}
     return routers[plan.distribution](plan, destination)
-
-
-def _row_ends(rows: bytes) -> np.ndarray:
-    return np.flatnonzero(np.frombuffer(rows, np.uint8) == ord("\n")) + 1

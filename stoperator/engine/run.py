@@ -14,13 +14,18 @@ from stoperator.engine.intake import Intake
 from stoperator.engine.output import Output
 from stoperator.engine.plan import Plan
 from stoperator.engine.pump import Bell
+from stoperator.engine.results import Results
 from stoperator.engine.site import Site
 from stoperator.engine.spool import Budget, Spool
 from stoperator.engine.wire.escapes import as_printed
 from stoperator.engine.wire.faults import OutputFault
-from stoperator.errors import BadValue, Error, PartitionsSkipped, TimeLimitExceeded
+from stoperator.errors import BadValue, Error, InvalidReturns, PartitionsSkipped, TimeLimitExceeded
 
 _PROGRESS_SECONDS = 0.25
+_NO_COLUMNS = InvalidReturns(
+    "the function returned no rows, so its columns are unknown",
+    hint="Declare them, for example: returns='store int, slope float8'.",
+)
 
 
 class Run:
@@ -39,6 +44,9 @@ class Run:
         self._budget = Budget(folder, plan.limits.spool)
         self.output = Output(folder, self._budget)
         self._spool = Spool(folder, self._budget)
+        self._results = Results(plan, self.output, self._spool) if plan.protocol == "frames" else None
+        # Set once `columns` is final, or never will be.
+        self.has_columns = threading.Event()
         self._crew = Crew(plan.amps, self._work)
         self._intake = Intake(plan, self._spool, self._crew.submit)
         self.has_all_input = False
@@ -79,15 +87,30 @@ class Run:
         self._supervisor.join()
         self._write_record(is_over=True)
 
+    @property
+    def columns(self) -> list[tuple[str, str | None]]:
+        """The names and types that a function's results have. None stands for the type of the input's column."""
+        assert self._results
+        kept = self._results.kept
+        return [
+            (column.name, None if column.name in kept else column.type) for column in self._results.columns
+        ]
+
+    def arrange_by_column(self) -> None:
+        """The output, for SQL to parse."""
+        self.output.arrange_by_column(self._results.as_text if self._results else bytes)
+
     def blame(self, start: int, row: int, column: int, reason: str) -> None:
         """PostgreSQL has refused this value of the chunk at `start`."""
         origin, line, text = self.output.trace(start, row)
-        declared = self.plan.output[column]
+        declared = (self._results.columns if self._results else self.plan.output)[column]
         fault = OutputFault(
             BadValue,
             line,
             f"is not a valid {declared.type}",
-            "Print a value of that type or an empty field for NULL, or declare another type.",
+            "Return a value of that type or None, or declare another type."
+            if self._results
+            else "Print a value of that type or an empty field for NULL, or declare another type.",
             as_printed(text.split(b"\t")[column]),
             declared.name,
         )
@@ -114,6 +137,12 @@ class Run:
 
     def instance_ended(self, instance: Instance, error: Error | None) -> None:
         instance.input.clear()
+        if error or not (
+            self._results and instance.exit_status == 0 and self._results.is_undecided(instance)
+        ):
+            self._record(instance, error)
+
+    def _record(self, instance: Instance, error: Error | None) -> None:
         if error is None:
             was_stopped = instance.exit_status is None
             self.recorder.add(instance, "stopped" if was_stopped else "succeeded", None)
@@ -132,10 +161,21 @@ class Run:
     def _work(self, number: int, bell: Bell, backlog: Backlog) -> None:
         stopping = self._crew.stopping
         with self._failing_on_error():
-            self._site.serve(Duty(number, self.plan, self._spool, self.output, self, stopping, bell, backlog))
+            self._site.serve(
+                Duty(
+                    number,
+                    self.plan,
+                    self._spool,
+                    self._results or self.output,
+                    self,
+                    stopping,
+                    bell,
+                    backlog,
+                )
+            )
 
     def _row_counts(self) -> records.Record:
-        return {"rows_in": self._intake.row_count, "rows_out": self.output.row_count}
+        return {"rows_in": self._intake.row_count, "rows_out": (self._results or self.output).row_count}
 
     def _supervise(self) -> None:
         deadline = time.monotonic() + self.plan.limits.timeout
@@ -148,9 +188,20 @@ class Run:
                 )
             self._write_record(is_over=False)
         with self._failing_on_error():
+            if self._results and not self.failure:
+                self._settle(self._results)
             self.output.end_last_chunk()
+        self.has_columns.set()
         self._write_record(is_over=True)
         self.output.finish()
+
+    def _settle(self, results: Results) -> None:
+        for instance, error in results.decide():
+            self._record(instance, error)
+        if not results.settle_columns():
+            self._stop_with(self._first_skipped or failures.explained(_NO_COLUMNS, self.plan))
+        self.has_columns.set()
+        results.write_waiting(self._crew.stopping)
 
     def _write_record(self, is_over: bool) -> None:
         changes = self._row_counts()

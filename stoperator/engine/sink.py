@@ -3,52 +3,24 @@
 from __future__ import annotations
 
 import pickle
+from collections import deque
 
 from stoperator.engine.amp import Amp
-from stoperator.engine.instance import Instance
+from stoperator.engine.output import Block
 from stoperator.engine.spool import Span
-from stoperator.engine.wire.decoder import Rows
 
 
 class Sink:
-    def __init__(self, amp: Amp, instance: Instance) -> None:
+    def __init__(self, amp: Amp) -> None:
         self._amp = amp
-        self._instance = instance
-        self._held: list[Span] = []
+        self._held: deque[Span] = deque()
 
-    def write(self, rows: Rows) -> None:
-        if not rows.text:
-            return
-        self._instance.rows_out += len(rows.lines)
+    def write(self, block: Block) -> None:
         if self._amp.plan.skips_failures:
-            self._held.append(self._amp.spool.append(pickle.dumps(rows)))
+            self._held.append(self._amp.spool.append(pickle.dumps(block._replace(rows=bytes(block.rows)))))
         else:
-            self._amp.output.append(rows.text, [(self._instance.origin, rows.lines)])
+            self._amp.output.append(block)
 
     def commit(self) -> None:
-        for span in self._held:
-            rows = pickle.loads(self._amp.spool.read(span))
-            self._amp.output.append(rows.text, [(self._instance.origin, rows.lines)])
-
-    @staticmethod
-    def share(counts: list[tuple[Sink, int]], rows: Rows) -> None:
-        """Writes a block that holds so many rows of each sink in turn, and numbers them by row."""
-        if sum(count for _, count in counts) != len(rows.lines):
-            raise ValueError("a frame's rows differ from its header")
-        if not rows.text:
-            return
-        amp = counts[0][0]._amp
-        if amp.plan.skips_failures:
-            texts, first = rows.text.split(b"\n"), 0
-            for sink, count in counts:
-                sink.write(Rows(b"\n".join([*texts[first : first + count], b""]), sink._next_rows(count)))
-                first += count
-        else:
-            origins = []
-            for sink, count in counts:
-                origins.append((sink._instance.origin, sink._next_rows(count)))
-                sink._instance.rows_out += count
-            amp.output.append(rows.text, origins)
-
-    def _next_rows(self, count: int) -> range:
-        return range(self._instance.rows_out + 1, self._instance.rows_out + 1 + count)
+        while self._held:
+            self._amp.output.append(pickle.loads(self._amp.spool.read(self._held.popleft())))

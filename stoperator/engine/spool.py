@@ -60,7 +60,7 @@ class Spool:
         self._window = (0, b"")
         self.size = 0
 
-    def append(self, data: bytes) -> Span:
+    def append(self, data: bytes | bytearray | memoryview) -> Span:
         self._budget.spend(len(data))
         with self._lock:
             span = Span(self.size, len(data))
@@ -81,12 +81,12 @@ class Spool:
         self._write_at(start, data)
         self._window = (0, b"")
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes | bytearray | memoryview) -> None:
         self._write_at(self.size - len(self._unwritten), bytes(self._unwritten))
         self._write_at(self.size, data)
         self._unwritten.clear()
 
-    def _write_at(self, start: int, data: bytes) -> None:
+    def _write_at(self, start: int, data: bytes | bytearray | memoryview) -> None:
         done = 0
         try:
             while done < len(data):

@@ -8,47 +8,87 @@ import pickle
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 import pandas as pd
 
-from . import channel, inference
+from . import channel
 from .channel import Refusal
-from .reading import Reader, readers
-from .results import result_of
+from .codec.dataframes import FORMATS
+from .codec.types import Column
+from .reading import Reader, Source, Span, readers
+from .results import Interpreter
+from .streams import Streams
 from .writing import Writer
 
 Function = Callable[[Any], Any]
+# What the function is called with for one instance, and the rows that each argument is made of.
+Arguments = Iterator[tuple[Any, list[Span]]]
 
 
-def _rows(reader: Reader) -> Iterator[pd.Series[Any]]:
-    # As objects, or a float beside it would round a large integer.
-    return (row for chunk in reader for _, row in chunk.astype(object).iterrows())
+def _group(reader: Reader, job: dict[str, Any]) -> Arguments:
+    span = reader.take()
+    group = span.table()
+    if job["format"] == "pandas":
+        key = span.block.key(group, span.start)
+        if not job["include_groups"]:
+            group = group.drop(columns=job["keys"])
+        if job["names_groups"]:
+            object.__setattr__(group, "name", key)
+    elif not job["include_groups"]:
+        group = group.select(
+            [column.name for column in span.block.source.columns if column.name not in job["keys"]]
+        )
+    yield group, [span]
 
 
-# What the function is called with, for one instance.
-_ARGUMENTS: dict[str, Callable[[Reader], Iterable[Any]]] = {
-    "groups": lambda reader: [reader.read()],
-    "batches": iter,
-    "rows": _rows,
-    "partitions": lambda reader: [reader],
-}
+def _batches(reader: Reader, job: dict[str, Any]) -> Arguments:
+    return ((span.table(), [span]) for span in reader.spans())
 
 
-def main(job: dict[str, Any], pickled: bytes, source: BinaryIO, sink: BinaryIO) -> None:
-    """`job` has the mode, the chunk size, the function's Python and source, and whether to infer."""
+def _rows(reader: Reader, job: dict[str, Any]) -> Arguments:
+    for span in reader.spans():
+        # As objects, or a float beside it would round a large integer.
+        for place, (_, row) in enumerate(span.table().astype(object).iterrows(), span.start):
+            yield row, [Span(span.block, place, place + 1)]
+
+
+def _partition(reader: Reader, job: dict[str, Any]) -> Arguments:
+    yield reader, [] if reader.history is None else reader.history
+
+
+_ARGUMENTS = {"groups": _group, "batches": _batches, "rows": _rows, "partitions": _partition}
+
+
+def main(job: dict[str, Any], pickled: str, stream: BinaryIO, sink: BinaryIO) -> None:
+    """client/shipping.py writes `job`. `pickled` is the path of the function's file."""
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     _cache_sources(job["sources"])
-    with source, sink:
-        columns, _ = channel.read_frame(source) or sys.exit()
-        writer = Writer(sink, columns["output"])
-        function = None
-        for reader in readers(source, columns["input"], job["chunk_size"], writer.flush):
+    with stream, sink:
+        plan, _ = channel.read_frame(stream) or sys.exit()
+        columns = [Column(*column) for column in plan["input"]]
+        declared = plan["output"] and [Column(*column) for column in plan["output"]]
+        names = [column.name for column in columns]
+        source = Source(columns, FORMATS[job["format"]], plan["prefix"], list(map(names.index, job["keys"])))
+        # A column called name stays reachable as group.name.
+        job["names_groups"] = "name" not in names
+        writer = Writer(sink, source, declared, plan["zone"])
+        interpreter = Interpreter(declared, job["keys"], job["mode"] == "batches")
+        arguments, keeps_history = _ARGUMENTS[job["mode"]], job["mode"] == "partitions" and writer.needs_input
+        loaded = None
+        for reader in readers(stream, source, job["chunk_size"], writer.flush):
             outcome: Any = True
             try:
-                function = function or _load(pickled, job["python"])
-                _serve(job, function, reader, writer, columns["input"])
+                function, streams = loaded = loaded or _load(pickled, job["python"])
+                if streams:
+                    # A partition's prefix is its key.
+                    streams.start(
+                        reader.prefix if source.prefix == "text" else os.environ["STO_AMP"].encode()
+                    )
+                reader.history = [] if keeps_history else None
+                for given, spans in arguments(reader, job):
+                    writer.add(interpreter.result(function(given), given), spans)
             except Refusal as refusal:
                 outcome = refusal.outcome
             except Exception as error:
@@ -70,18 +110,7 @@ def _cache_sources(sources: dict[str, dict[int, str]]) -> None:
         linecache.cache[file] = (0, None, lines, file)
 
 
-def _serve(
-    job: dict[str, Any], function: Function, reader: Reader, writer: Writer, columns: list[Any]
-) -> None:
-    is_columnwise = job["mode"] == "batches"
-    for given in _ARGUMENTS[job["mode"]](reader):
-        if not job["infers"]:
-            writer.add(result_of(function(given), writer.names, is_columnwise))
-        elif (result := result_of(function(given.copy()), None, is_columnwise)) is not None:
-            writer.add(inference.describe(result, given, columns))
-
-
-def _load(pickled: bytes, python: str) -> Function:
+def _load(pickled: str, python: str) -> tuple[Function, Streams]:
     ours = sysconfig.get_python_version()
     if ours != python:
         raise Refusal(
@@ -90,19 +119,20 @@ def _load(pickled: bytes, python: str) -> Function:
             f"Call it from Python {ours}, or name an environment that has Python {python}, or use client placement.",
         )
     try:
-        function: Function = pickle.loads(pickled)
+        with open(pickled, "rb") as file:
+            unpickler = pickle.Unpickler(file)
+            return unpickler.load(), Streams(unpickler.load())
     except Exception as error:
         raise Refusal(
             "FunctionUnavailable",
             f"the function cannot be loaded where it runs: {type(error).__name__}: {error}",
             f"Install the libraries that it uses there, in the same versions. pandas there is {pd.__version__}.",
         ) from None
-    return function
 
 
 def _report(error: Exception) -> dict[str, Any]:
     frames = error.__traceback__
-    while frames and os.path.dirname(frames.tb_frame.f_code.co_filename) == os.path.dirname(__file__):
+    while frames and str(frames.tb_frame.f_globals.get("__package__")).startswith(str(__package__)):
         frames = frames.tb_next
     traceback.print_exception(type(error), error, frames or error.__traceback__)
     summary = traceback.format_exception_only(error)[0].strip()

@@ -1,95 +1,329 @@
-"""What a function returned, as rows of the declared columns."""
+"""What a function returned, as named columns of values. docs/functions.md has the rules."""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from .channel import Refusal
+from .codec import dataframes, storing
+from .codec.arrays import Array
+from .codec.base import Typed
+from .codec.storing import Values, count_of, is_sequence, objects
+from .codec.strings import Json
+from .codec.types import Column
+
+# None for a column that has only a place.
+Names = tuple[str | None, ...]
+
+_MUTABLE = {np.ndarray, list, dict}
+_SCALARS = {int, float, str, bool, type(None), np.int64, np.float64}
 
 
 class Row(NamedTuple):
-    """One row stays out of a DataFrame, which costs more to build than a simple function does to run."""
+    """One row stays as it is, since making columns costs more than a simple function does to run."""
 
-    names: tuple[Hashable, ...]
+    names: Names
     values: list[Any]
 
 
-Result = pd.DataFrame | Row
+class Table(NamedTuple):
+    names: Names
+    columns: list[Values]
 
 
-def result_of(returned: Any, names: Sequence[str] | None, is_columnwise: bool) -> Result | None:
-    """`names` are the declared ones, if any. With `is_columnwise`, a flat result is a column and not a row."""
-    if isinstance(returned, dict):
-        return Row(tuple(returned), list(returned.values())) if returned else None
-    if isinstance(returned, np.ndarray) and returned.ndim in (1, 2):
-        returned = pd.DataFrame(returned) if returned.ndim == 2 else pd.Series(returned)
-    if isinstance(returned, pd.Series):
-        # A Series with a named index, as groupby gives, is a table of keys and values.
-        is_keyed = any(returned.index.names)
-        if not is_columnwise and not is_keyed and (names is None or len(names) > 1):
-            return Row(tuple(returned.index), returned.tolist()) if len(returned) else None
-        returned = returned.to_frame()
-    if isinstance(returned, pd.DataFrame):
-        if len(returned) == 0:
-            return None
-        labels = [name for name in returned.index.names if name is not None and name not in returned.columns]
-        # A copy either way, since the function may change this frame at its next call.
-        is_data = labels and (names is None or len(names) == len(labels) + returned.shape[1])
-        return returned.reset_index(labels) if is_data else returned.copy()
-    if returned is None:
-        return None
-    raise Refusal(
-        "InvalidReturns",
-        f"the function returned a {type(returned).__name__}",
-        "Return a DataFrame or a 2-D array for rows, a Series, a dict or a 1-D array for one row, or None.",
-    )
+Result = Row | Table
 
 
-def names_of(result: Result) -> tuple[Hashable, ...]:
-    return result.names if isinstance(result, Row) else tuple(result.columns.tolist())
-
-
-def match(returned: Sequence[Hashable], declared: Sequence[str]) -> list[int]:
-    """Which returned column each declared one is: by name when the names are the declared ones, else by position."""
-    for spell in (str, str.lower):
-        spelled = [spell(str(name)) for name in returned]
-        if sorted(spelled) == sorted(map(spell, declared)) and len(set(spelled)) == len(spelled):
-            return [spelled.index(spell(name)) for name in declared]
-    wanted = {name.lower(): name for name in declared}
-    missing = {key: name for key, name in wanted.items() if key not in spelled}
-    listing = f"returned ({', '.join(map(str, returned))}), and returns has ({', '.join(declared)})"
-    for name in returned:
-        if isinstance(name, str) and name.lower() not in wanted:
-            for nearest in difflib.get_close_matches(name.lower(), missing, n=1, cutoff=0.75):
-                hint = f"Did you mean {missing[nearest]!r}? Rename it in the function or in returns."
-                raise Refusal(
-                    "InvalidReturns", f"the function returned a column {name!r}, which is not declared", hint
-                )
-    if len(returned) != len(declared):
-        raise Refusal(
-            "MalformedLine", f"the function {listing}", "Return one column for each that is declared."
-        )
-    if any(name in wanted and name != at.lower() for name, at in zip(spelled, declared, strict=True)):
-        hint = "Only some names match, and not in their places. Use the declared names for all of them."
-        raise Refusal("InvalidReturns", f"the function {listing}", hint)
-    return list(range(len(declared)))
+def rows_in(result: Result) -> int:
+    return 1 if isinstance(result, Row) else count_of(result.columns[0])
 
 
 def shape_of(result: Result) -> object:
     """Results of one shape can be joined without changing a type."""
-    return names_of(result), None if isinstance(result, Row) else result.dtypes.tolist()
+    if isinstance(result, Row):
+        return result.names
+    return result.names, [
+        (part.type, part.values.type) if isinstance(part, Typed) else None for part in result.columns
+    ]
 
 
-def joined(results: list[Any]) -> pd.DataFrame:
+def joined(results: list[Any]) -> list[Values]:
     """Takes results of one shape."""
-    if isinstance(results[0], Row):
-        frame = pd.DataFrame([row.values for row in results], dtype=object)
-        frame.columns = pd.Index(results[0].names, tupleize_cols=False)
-        return frame
-    frames: list[pd.DataFrame] = results
-    return pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]
+    parts = zip(*(result[1] for result in results), strict=True)
+    return [
+        storing.simplified(part)
+        for part in map(objects if isinstance(results[0], Row) else storing.concatenated, parts)
+    ]
+
+
+class Interpreter:
+    """Knows the declared columns, if any, and which names are keys. In `batches`, a flat result is a column."""
+
+    def __init__(self, declared: Sequence[Column] | None, keys: Sequence[str], batches: bool) -> None:
+        self._declared = declared
+        self._batches = batches
+        self._keys = {key.lower() for key in keys}
+        self._free = [column for column in declared or () if column.name.lower() not in self._keys]
+        self._nested = {
+            column.name.lower() for column in declared or () if isinstance(column.codec, Array | Json)
+        }
+        # Whether all that a result has to give is one array or one JSON value.
+        self._is_one_nested = len(self._free) == 1 and self._free[0].name.lower() in self._nested
+
+    def result(self, returned: Any, given: Any) -> Result | None:
+        if returned is None:
+            return None
+        if isinstance(returned, Mapping):
+            return self._of_dict(returned, given) if returned else None
+        if isinstance(returned, pd.Series):
+            return self._of_series(returned, given)
+        if isinstance(returned, pd.DataFrame):
+            names = dataframes.names_of(returned.columns)
+            return self._indexed(names, list(map(_own, dataframes.columns_of(returned))), returned)
+        if (table := dataframes.as_arrow(returned)) is not None:
+            return (
+                Table(tuple(table.column_names), dataframes.columns_of(table)) if table.num_columns else None
+            )
+        if hasattr(returned, "_asdict"):
+            return self._of_dict(returned._asdict(), given)
+        if _is_arrow_column(returned):
+            return Table((getattr(returned, "name", None) or None,), [_column(returned)])
+        if isinstance(returned, Iterator):
+            returned = list(returned)
+        if _is_list(returned):
+            return self._of_list(returned) if len(returned) else None
+        return _row((None,), [returned])
+
+    def _of_dict(self, returned: Mapping[Any, Any], given: Any) -> Result:
+        names, values = tuple(map(str, returned)), list(returned.values())
+        if _SCALARS.issuperset(map(type, values)):
+            return Row(names, values)
+        lists = {name: value for name, value in zip(names, values, strict=True) if _is_list(value)}
+        if not self._are_columns(lists, names, given):
+            return _row(names, values)
+        sizes = {name: len(value) for name, value in lists.items()}
+        if len(set(sizes.values())) > 1:
+            hint = "Give them one length. For one row with arrays in it, declare their columns as arrays."
+            raise Refusal(
+                "MalformedLine", f"the function returned columns of different lengths: {sizes}", hint
+            )
+        [count] = set(sizes.values())
+        return Table(
+            names, [_column(value if _is_list(value) else [_plain(value)] * count) for value in values]
+        )
+
+    def _are_columns(self, lists: dict[str, Any], names: Sequence[str], given: Any) -> bool:
+        """Otherwise each list is one value, as a model's coefficients are."""
+        if not lists:
+            return False
+        if self._declared is not None:
+            known = [column.name.lower() for column in self._declared]
+            if not {name.lower() for name in names} <= set(known):
+                # By position, of which the keys may be left out.
+                known = known if len(known) == len(names) else [column.name.lower() for column in self._free]
+                targets = {place for name, place in zip(names, known, strict=False) if name in lists}
+            else:
+                targets = {name.lower() for name in lists}
+            if not targets <= self._nested:
+                return True
+        elif len(lists) == len(names) or any(
+            isinstance(value, pd.Series) or _is_arrow_column(value) for value in lists.values()
+        ):
+            return True
+        return self._batches and all(
+            len(value) == len(given) and (self._declared is None or not np.isscalar(next(iter(value))))
+            for value in lists.values()
+        )
+
+    def _of_series(self, series: pd.Series[Any], given: Any) -> Result | None:
+        index = series.index
+        if self._batches or any(name is not None for name in index.names) or len(self._declared or ()) == 1:
+            is_column = True
+        elif index.dtype.kind in "iu":
+            # It has the group's row numbers, or a column's name.
+            follows_rows = series.name is not None or index.is_(getattr(given, "index", None))
+            is_column = (self._declared is None or len(self._free) == 1) and (
+                follows_rows or not isinstance(index, pd.RangeIndex)
+            )
+        else:
+            is_column = isinstance(
+                index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex | pd.MultiIndex
+            )
+        if not is_column:
+            return _row(tuple(dataframes.names_of(index)), series.tolist()) if len(series) else None
+        name = series.name if isinstance(series.name, str) else None
+        return self._indexed([name], [_own(dataframes.values_of(series))], series)
+
+    def _indexed(self, names: list[str | None], columns: list[Values], frame: Any) -> Table | None:
+        levels = dataframes.index_columns(frame)
+        if levels and self._declared is None:
+            levels = [
+                (name or ("index" if len(levels) == 1 else f"level_{n}"), level)
+                for n, (name, level) in enumerate(levels)
+            ]
+        elif levels:
+            named = [level for level in levels if level[0]]
+            choices = [
+                choice
+                for choice in (named, [], levels)
+                if self._fills([*(name for name, _ in choice), *names])
+            ]
+            # As many as there are columns is better than leaving the keys out, unless that takes an unnamed index.
+            levels = [] if len(names) == len(self._declared or ()) else next(iter(choices), [])
+        if not levels and not columns:
+            return None
+        return Table((*(name for name, _ in levels), *names), [*(level for _, level in levels), *columns])
+
+    def _fills(self, names: Sequence[str | None]) -> bool:
+        given = {name.lower() for name in names if name}
+        assert self._declared
+        return len(names) in (len(self._declared), len(self._free) + len(given & self._keys))
+
+    def _of_list(self, returned: Any) -> Result:
+        is_column = self._batches or len(self._declared or ()) == 1
+        if not isinstance(returned, tuple):
+            has_lists = _is_list(first := next(iter(returned)))
+            if isinstance(first, Mapping) and not (self._is_one_nested and self._free[0].name not in first):
+                return _of_dicts(returned)
+            if self._is_one_nested:
+                is_rows = (
+                    has_lists and len(first) == len(self._declared or ()) > 1 and not np.isscalar(first[-1])
+                )
+                if not is_rows:
+                    is_each = self._batches or (has_lists and isinstance(self._free[0].codec, Array))
+                    return Table((None,), [_column(returned)]) if is_each else _row((None,), [returned])
+            if has_lists:
+                return _of_rows(returned)
+            if is_column:
+                return Table((None,), [_column(returned)])
+        return _row((None,) * len(returned), list(returned))
+
+
+def _is_arrow_column(value: Any) -> bool:
+    return isinstance(value, pa.Array | pa.ChunkedArray) or dataframes.is_polars(value, "Series")
+
+
+def _is_list(value: Any) -> bool:
+    return (is_sequence(type(value)) and getattr(value, "ndim", 1) > 0) or _is_arrow_column(value)
+
+
+def _plain(value: Any) -> Any:
+    """A copy if the function could change it at its next call."""
+    if isinstance(value, pa.Scalar):
+        return value.as_py()
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        return value[()]
+    if _is_arrow_column(value):
+        return _column(value)[0].to_pylist()
+    return deepcopy(value) if type(value) in _MUTABLE else value
+
+
+def _row(names: Names, values: list[Any]) -> Row:
+    return Row(names, list(map(_plain, values)))
+
+
+def _own(values: Values) -> Values:
+    """A copy, since the function may change its arrays at its next call."""
+    if not isinstance(values, Typed):
+        return values.copy()
+    return (
+        values._replace(values=pa.concat_arrays([values.values]))
+        if pa.types.is_primitive(values.values.type)
+        else values
+    )
+
+
+def _column(values: Any) -> Values:
+    if _is_arrow_column(values):
+        return storing.typed(values.to_arrow() if hasattr(values, "to_arrow") else values)
+    if type(values) is np.ndarray:
+        return storing.from_numpy(values.copy()) if values.ndim == 1 else objects(values.copy())
+    if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return _own(dataframes.values_of(pd.Series(values)))
+    return objects(
+        values
+        if isinstance(values, list | tuple)
+        else values.tolist()
+        if hasattr(values, "tolist")
+        else list(values)
+    )
+
+
+def _of_dicts(rows: Sequence[Any]) -> Table:
+    if not all(isinstance(row, Mapping) for row in rows):
+        raise Refusal(
+            "MalformedLine", "the function returned a list of dicts and other things", "Make each row a dict."
+        )
+    labels = list(dict.fromkeys(label for row in rows for label in row))
+    return Table(
+        tuple(map(str, labels)), [objects(_plain(row.get(label)) for row in rows) for label in labels]
+    )
+
+
+def _of_rows(rows: Any) -> Table:
+    if isinstance(rows, np.ndarray) and rows.ndim > 1:
+        columns = [_column(column) for column in np.moveaxis(np.asarray(rows), 1, 0)]
+    elif not all(map(_is_list, rows)) or len(set(map(len, rows))) > 1:
+        raise Refusal(
+            "MalformedLine", "the function returned rows of different lengths", "Give them one length."
+        )
+    else:
+        columns = [objects(map(_plain, column)) for column in zip(*rows, strict=True)]
+    return Table(getattr(rows[0], "_fields", (None,) * len(columns)), columns)
+
+
+class Match(NamedTuple):
+    # For each output column, its place in the result, or the name of the key that fills it.
+    places: list[int | str]
+    # The result's names if it was matched by position in spite of them; none if by name; None if it has none.
+    other_names: tuple[str, ...] | None
+
+
+def match(returned: Names, declared: Sequence[str], keys: Sequence[str] = ()) -> Match:
+    """By name when the names are the declared ones, else by position. The group's keys may be left out."""
+    spelled = [name and name.lower() for name in returned]
+    left_out = {key.lower(): key for key in keys if key.lower() not in spelled}
+    rest = [name for name in declared if name.lower() not in left_out]
+    if len(returned) == len(rest) < len(declared):
+        inner = match(returned, rest)
+        places = iter(inner.places)
+        return inner._replace(places=[left_out.get(name.lower()) or next(places) for name in declared])
+    for names, wanted in ((list(returned), list(declared)), (spelled, [name.lower() for name in declared])):
+        if len(set(names)) == len(names) == len(wanted) and set(names) == set(wanted):
+            return Match([names.index(name) for name in wanted], ())
+    known = {name.lower(): name for name in declared}
+    others = [name for name in returned if name and name.lower() not in known]
+    for name in others:
+        missing = [key for key in known if key not in spelled]
+        for nearest in difflib.get_close_matches(name.lower(), missing, n=1, cutoff=0.75):
+            hint = f"Did you mean {known[nearest]!r}? Rename it in the function or in returns."
+            raise Refusal(
+                "InvalidReturns", f"the function returned a column {name!r}, which is not declared", hint
+            )
+    listed = ", ".join(name or str(place) for place, name in enumerate(returned))
+    listing = f"the function returned ({listed}), and returns has ({', '.join(declared)})"
+    if len(returned) != len(declared):
+        raise Refusal("MalformedLine", listing, "Return one column for each that is declared.")
+    if any(name in known and name != at.lower() for name, at in zip(spelled, declared, strict=True)):
+        hint = "Only some names match, and not in their places. Use the declared names for all of them."
+        raise Refusal("InvalidReturns", listing, hint)
+    given = tuple(filter(None, returned))
+    return Match(list(range(len(declared))), (given if others else ()) if given else None)
+
+
+def final_names(returned: Names) -> list[str]:
+    """Where none are declared."""
+    names = [name or f"column{place}" for place, name in enumerate(returned, 1)]
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise Refusal(
+            "InvalidReturns", f"the function returned two columns named {repeated!r}", "Rename one."
+        )
+    return names

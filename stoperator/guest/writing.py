@@ -3,51 +3,94 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
-from typing import Any, BinaryIO, cast
+from operator import attrgetter
+from typing import Any, BinaryIO, NoReturn
 
+import numpy as np
 import pyarrow as pa
 
-from . import csv_copy, results, typed
-from .channel import LARGEST_PAYLOAD, Refusal, frame
-from .from_pandas import from_pandas
+from . import results
+from .channel import LARGEST_PAYLOAD, VALUE, Refusal, frame, renamed
+from .codec import buffers, inference, rows
+from .codec.buffers import Numbers
+from .codec.inference import Guess, Input
+from .codec.storing import UnfitValue, Values, store
+from .codec.types import Column
+from .reading import Source, Span
 
 _FRAME_ROWS = 20_000
 _PATIENCE_SECONDS = 0.1
 
 
-@dataclass
+@dataclass(slots=True)
 class _Piece:
-    result: results.Result | None
+    result: results.Result | None = None
+    # What the function was given for it.
+    given: list[Span] | None = None
     rows: int = 0
+    # How many the instance had before.
+    first_row: int = 0
     outcome: Any = None
 
 
 class Writer:
-    def __init__(self, stream: BinaryIO, columns: list[typed.Column]) -> None:
+    def __init__(self, stream: BinaryIO, source: Source, declared: list[Column] | None, zone: str) -> None:
         self._stream = stream
-        self._types = [column["base"] for column in columns]
-        self.names = [column["name"] for column in columns]
-        self._match = cache(lambda returned: results.match(returned, self.names))
+        self._inputs = {column.name: (place, column) for place, column in enumerate(source.columns)}
+        self._keys = [source.columns[place].name for place in source.keys]
+        self._declared = declared
+        self._zone = zone
+        names = [column.name for column in declared or ()]
+        self._match = cache(lambda returned: results.match(returned, names, self._keys))
         self._pieces: list[_Piece] = []
         self._rows = 0
         self._due = 0.0
+        # Of the current instance.
+        self._instance_rows = 0
+        self._other_names: tuple[str, ...] | None = None
+        self._empty_shapes: list[object] = []
 
-    def add(self, result: results.Result | None) -> None:
-        if result is not None:
-            self._match(results.names_of(result))
-            # Before adding, so that an instance's last result and its outcome share a piece.
-            if self._pieces and not self._pieces[-1].outcome:
-                self._flush_when_due()
-            self._pieces.append(_Piece(result, 1 if isinstance(result, results.Row) else len(result)))
-            self._rows += self._pieces[-1].rows
+    @property
+    def needs_input(self) -> bool:
+        """Whether a result may be stored as the input has it."""
+        return self._declared is None or any(map(self._is_respelled, self._declared))
+
+    def _is_respelled(self, column: Column) -> bool:
+        _, given = self._inputs.get(column.name, (0, None))
+        return column.codec.has_spellings and given is not None and given.codec.name == column.codec.name
+
+    def add(self, result: results.Result | None, given: list[Span]) -> None:
+        if result is None:
+            return
+        count = results.rows_in(result)
+        if count == 0:
+            # It still tells its columns, where they are inferred.
+            if self._declared is not None or (shape := results.shape_of(result)) in self._empty_shapes:
+                return
+            self._empty_shapes.append(shape)
+        elif self._declared is not None and (names := self._match(result.names).other_names) is not None:
+            if self._other_names not in (None, names):
+                raise renamed(names or self._other_names or ())
+            self._other_names = names
+        # Before adding, so that an instance's last result and its outcome share a piece.
+        if self._pieces and not self._pieces[-1].outcome:
+            self._flush_when_due()
+        self._pieces.append(_Piece(result, given, count, self._instance_rows))
+        self._rows += count
+        self._instance_rows += count
 
     def end_instance(self, outcome: Any) -> None:
+        # A failed instance's rows do not count, and must not decide any column.
+        while outcome is not True and self._pieces and not self._pieces[-1].outcome:
+            self._pieces.pop()
         if not self._pieces or self._pieces[-1].outcome:
-            self._pieces.append(_Piece(None))
+            self._pieces.append(_Piece())
         self._pieces[-1].outcome = outcome
+        self._instance_rows, self._other_names = 0, None
         self._flush_when_due()
 
     def _flush_when_due(self) -> None:
@@ -56,52 +99,153 @@ class Writer:
 
     def flush(self) -> None:
         pieces, self._pieces, self._rows = self._pieces, [], 0
-        try:
-            self._send(pieces)
-        except Refusal:
-            # One at a time, to find whose it is. A bad value ends the run.
-            for piece in pieces:
-                try:
-                    self._send([piece])
-                except Refusal as refusal:
-                    self._send([_Piece(None, 0, refusal.outcome)])
-                    raise SystemExit(0) from None
+        for alike in _by_shape(pieces):
+            self._send(alike)
+        self._stream.flush()
         self._due = time.monotonic() + _PATIENCE_SECONDS
 
-    def _frames(self, pieces: list[_Piece]) -> list[bytes]:
-        filled = (piece.result for piece in pieces if piece.result is not None)
-        payload = [self._csv(list(alike)) for _, alike in groupby(filled, results.shape_of)]
-        count = -(-sum(map(len, payload)) // LARGEST_PAYLOAD)
-        if count <= 1 or sum(piece.rows for piece in pieces) == 1:
-            return [frame([[piece.rows, piece.outcome] for piece in pieces], *payload)]
-        del payload
-        return [made for part in _parts(pieces, 2 * count) for made in self._frames(part)]
-
     def _send(self, pieces: list[_Piece]) -> None:
-        if pieces:
-            self._stream.writelines(self._frames(pieces))
-            self._stream.flush()
-
-    def _csv(self, alike: list[results.Result]) -> memoryview:
-        table = from_pandas(results.joined(alike)).select(self._match(results.names_of(alike[0])))
+        filled = [piece for piece in pieces if piece.result is not None]
         try:
-            [batch] = table.combine_chunks().to_batches()
-            return csv_copy.encode(batch, self._types, "\t", spare_quotes=True)
-        except pa.ArrowException as error:
-            raise Refusal(
-                "BadValue", f"the result cannot be written: {error}", "Convert it to plain types."
-            ) from None
+            layout, stored = self._stored(filled) if filled else (None, [])
+        except (UnfitValue, Refusal) as fault:
+            self._fail(pieces, fault)
+        data, positions = rows.encode(stored) if filled else (memoryview(b""), lambda counts: counts)
+        ends = np.cumsum([0, *map(attrgetter("rows"), pieces)])
+        outcomes = list(map(attrgetter("outcome"), pieces))
+        for counts, ended in _frames(ends, outcomes, positions):
+            bounds = positions(counts)
+            listed = list(zip(np.diff(counts).tolist(), np.diff(bounds).tolist(), ended, strict=True))
+            self._stream.writelines(frame({"pieces": listed, "layout": layout}, data[bounds[0] : bounds[-1]]))
+
+    def _fail(self, pieces: list[_Piece], fault: UnfitValue | Refusal) -> NoReturn:
+        """A bad value ends the run. The pieces before it are sent first, so that the engine knows whose it is."""
+        row = fault.row if isinstance(fault, UnfitValue) else 0
+        for culprit, piece in enumerate(pieces):  # noqa: B007
+            if piece.result is not None and row < max(piece.rows, 1):
+                break
+            row -= piece.rows
+        if culprit:
+            self._send(pieces[:culprit])
+        if isinstance(fault, UnfitValue):
+            fault.row = piece.first_row + row
+            fault = Refusal("BadValue", fault.about(VALUE), fault.hint, fault.value)
+        self._send([_Piece(outcome=fault.outcome)])
+        self._stream.flush()
+        raise SystemExit(0)
+
+    def _stored(self, pieces: list[_Piece]) -> tuple[dict[str, Any], list[pa.Array]]:
+        filled: list[Any] = [piece.result for piece in pieces]
+        names, columns = filled[0].names, results.joined(filled)
+        layout: dict[str, Any]
+        if self._declared is None:
+            names = results.final_names(names)
+            keys = [key for key in self._keys if key not in names]
+            found = [
+                *(self._kept_key(key, pieces) for key in keys),
+                *map(self._inferred, names, columns, [pieces] * len(names)),
+            ]
+            stored = [values for _, values in found]
+            layout = {
+                "guesses": [[name, *guess] for name, (guess, _) in zip([*keys, *names], found, strict=True)]
+            }
+        else:
+            places, other_names = self._match(names)
+            stored = [
+                self._declared_key(place, column, pieces)
+                if isinstance(place, str)
+                else self._store(columns[place], column, pieces)
+                for place, column in zip(places, self._declared, strict=True)
+            ]
+            layout = {"other_names": other_names}
+        return layout | {"is_text": list(map(buffers.is_text, stored))}, stored
+
+    def _store(self, values: Values, column: Column, pieces: list[_Piece]) -> pa.Array:
+        stored = store(values, column, self._zone)
+        if self._is_respelled(column):
+            return inference.respelled(stored, self._input(column.name, pieces)._replace(column=column))
+        return stored
+
+    def _inferred(self, name: str, values: Values, pieces: list[_Piece]) -> tuple[Guess, pa.Array]:
+        guess = inference.guess(values, name)
+        if name in self._inputs:
+            given = self._input(name, pieces)
+            if (stored := inference.passed_through(values, guess, given)) is not None:
+                return guess._replace(kept=given.column.form), stored
+        return guess, store(values, Column(name, guess.form, guess.form), self._zone)
+
+    def _kept_key(self, name: str, pieces: list[_Piece]) -> tuple[Guess, pa.Array]:
+        column, stored = self._inputs[name][1], self._key(name, pieces)
+        return inference.guess(inference.as_given(column, stored), name)._replace(kept=column.form), stored
+
+    def _declared_key(self, name: str, declared: Column, pieces: list[_Piece]) -> pa.Array:
+        column, stored = self._inputs[name][1], self._key(name, pieces)
+        return (
+            stored
+            if column.form == declared.form
+            else store(inference.as_given(column, stored), declared, self._zone)
+        )
+
+    def _key(self, name: str, pieces: list[_Piece]) -> pa.Array:
+        """For each row of the results, its group's."""
+        firsts = [
+            Span(block, start, start + 1) for piece in pieces for block, start, _ in (piece.given or ())[:1]
+        ]
+        counts = list(map(attrgetter("rows"), pieces))
+        return _values_in(firsts, self._inputs[name][0]).take(np.repeat(np.arange(len(pieces)), counts))
+
+    def _input(self, name: str, pieces: list[_Piece]) -> Input:
+        place, column = self._inputs[name]
+        spans = [span for piece in pieces for span in piece.given or ()]
+        stored = _values_in(spans, place) if spans else pa.nulls(0, column.codec.wire)
+        if len(pieces) == 1:
+            return Input(column, stored)
+        numbers = np.arange(len(pieces))
+        sizes = [sum(stop - start for _, start, stop in piece.given or ()) for piece in pieces]
+        return Input(
+            column, stored, (np.repeat(numbers, sizes), np.repeat(numbers, [piece.rows for piece in pieces]))
+        )
 
 
-def _parts(pieces: list[_Piece], count: int) -> list[list[_Piece]]:
-    """About `count` parts: of the pieces, or of the rows of a single one."""
-    if len(pieces) > 1:
-        step = -(-len(pieces) // count)
-        return [pieces[start : start + step] for start in range(0, len(pieces), step)]
-    [whole] = pieces
-    assert whole.result is not None
-    step = -(-whole.rows // count)
-    slices = [whole.result[start : start + step] for start in range(0, whole.rows, step)]
-    parts = [_Piece(cast(results.Result, rows), len(rows)) for rows in slices]
-    parts[-1].outcome = whole.outcome
-    return [[part] for part in parts]
+def _by_shape(pieces: list[_Piece]) -> Iterator[list[_Piece]]:
+    """In order. A piece without a result goes with any."""
+    alike: list[_Piece] = []
+    shape = None
+    for piece in pieces:
+        if piece.result is not None and (own := results.shape_of(piece.result)) != shape:
+            if shape is not None:
+                yield alike
+                alike = []
+            shape = own
+        alike.append(piece)
+    if alike:
+        yield alike
+
+
+def _values_in(spans: list[Span], place: int) -> pa.Array:
+    parts = []
+    for block, alike in groupby(spans, attrgetter("block")):
+        starts, stops = np.array([span[1:] for span in alike]).T
+        if (starts[1:] == stops[:-1]).all():
+            parts.append(block.stored[place][starts[0] : stops[-1]])
+        else:
+            sizes = stops - starts
+            parts.append(
+                block.stored[place].take(np.arange(sizes.sum()) + np.repeat(stops - np.cumsum(sizes), sizes))
+            )
+    return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+
+
+def _frames(ends: Numbers, outcomes: list[Any], positions: Any) -> Iterator[tuple[Numbers, list[Any]]]:
+    """For each frame, the rows at which its pieces start and end, and their outcomes."""
+    if positions(ends[-1:])[0] <= LARGEST_PAYLOAD:
+        yield ends, outcomes
+        return
+    bounds = positions(np.arange(ends[-1] + 1))
+    for start, stop, outcome in zip(ends[:-1], ends[1:], outcomes, strict=True):
+        while (
+            cut := max(np.searchsorted(bounds, bounds[start] + LARGEST_PAYLOAD, "right") - 1, start + 1)
+        ) < stop:
+            yield np.array([start, cut]), [None]
+            start = cut
+        yield np.array([start, stop]), [outcome]

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 
 from stoperator.client.context import Context, with_operator
-from stoperator.client.download import to_pandas
 from stoperator.db.connection import Connection
+from stoperator.db.download import to_pandas
 from stoperator.jobs import keys, managing, runner
 from stoperator.jobs.checking import check
 from stoperator.jobs.definition import Definition, Task, definition_of, job_keys

@@ -10,6 +10,7 @@ from typing import Protocol
 from psycopg import sql
 
 from stoperator.db.connection import Connection
+from stoperator.db.rows import Rows
 from stoperator.engine.plan import Access, Replay
 from stoperator.errors import InvalidOption, PartitionsSkipped
 
@@ -84,3 +85,12 @@ class Placement(Protocol):
         on_progress: Callable[[Progress], None] | None = None,
     ) -> Outcome:
         """Do what `sto.script_into` does. `target` is a table name as SQL spells it."""
+
+    def run(
+        self,
+        connection: Connection,
+        call: Call,
+        store: Callable[[Rows], int],
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> Outcome:
+        """Like `run_into`, but gives the output to `store`, in a transaction and once the source has been read."""

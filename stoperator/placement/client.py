@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from psycopg import sql
 
 from stoperator.db.connection import Connection
 from stoperator.db.copy_out import copy_out
+from stoperator.db.rows import Rows
 from stoperator.engine import files
 from stoperator.engine.launch.choose import local_launcher
 from stoperator.engine.launch.launcher import Launcher
@@ -26,9 +27,10 @@ from stoperator.engine.site import Site, ThisHost
 from stoperator.engine.temporary import own_prefix
 from stoperator.errors import Cancelled, Error, translated_errors
 from stoperator.harmless import harmless
-from stoperator.placement import process_cache
+from stoperator.placement import planning, process_cache
 from stoperator.placement.call import Call, Outcome, Progress
-from stoperator.placement.loading import blame_bad_value, json_text, load
+from stoperator.placement.loading import await_columns, blame_bad_value, load
+from stoperator.placement.planning import PATH, json_text
 from stoperator.placement.shipped import Shipped
 
 
@@ -53,10 +55,44 @@ class ClientPlacement:
         call: Call,
         on_progress: Callable[[Progress], None] | None = None,
     ) -> Outcome:
-        with translated_errors(), ExitStack() as stack:
-            # Tuples, whatever rows the connection's owner prefers.
-            cursor = stack.enter_context(psycopg.RawCursor(connection, row_factory=psycopg.rows.tuple_row))
+        with translated_errors(), _cursor(connection) as cursor:
             planned, destination = _plan(cursor, target, call)
+            return self._run(cursor, planned, call, partial(load, cursor, planned, destination), on_progress)
+
+    def run(
+        self,
+        connection: Connection,
+        call: Call,
+        store: Callable[[Rows], int],
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> Outcome:
+        def store_output(run: Run) -> int:
+            def load_into(target: str) -> int:
+                return load(
+                    cursor,
+                    planned,
+                    planning.ask(cursor, "sto._target($1, $2)", json_text(planned), target),
+                    run,
+                )
+
+            if not run.plan.output:
+                planning.set_output(cursor, planned, await_columns(cursor, run))
+            return store(planning.rows_of(planned, load_into))
+
+        with translated_errors(), _cursor(connection) as cursor:
+            planned = planning.plan(cursor, call)
+            return self._run(cursor, planned, call, store_output, on_progress)
+
+    def _run(
+        self,
+        cursor: psycopg.RawCursor[Any],
+        planned: Record,
+        call: Call,
+        store: Callable[[Run], int],
+        on_progress: Callable[[Progress], None] | None,
+    ) -> Outcome:
+        connection = cursor.connection
+        with ExitStack() as stack:
             site = self._site(stack)
             journal = Journal(self.name, self._connect, on_progress, self._on_instances)
             stack.callback(journal.close)
@@ -66,7 +102,7 @@ class ClientPlacement:
                 with translated_errors(), connection.transaction():
                     with journal.on_failure(connection.cancel_safe):
                         _export(connection, planned, run)
-                    rows = load(cursor, planned, destination, run)
+                    rows = store(run)
             except BaseException as error:
                 raise _ended(cursor, planned, run, error) from None
         record = run.recorder.record
@@ -75,6 +111,11 @@ class ClientPlacement:
     def _site(self, stack: ExitStack) -> Site:
         """`stack` is closed after the run."""
         return ThisHost(self._choose_launcher)
+
+
+def _cursor(connection: Connection) -> psycopg.RawCursor[Any]:
+    # Tuples, whatever rows the connection's owner prefers.
+    return psycopg.RawCursor(connection, row_factory=psycopg.rows.tuple_row)
 
 
 def _start(
@@ -112,19 +153,17 @@ def admitted(
 
 
 def _plan(cursor: psycopg.RawCursor[Any], target: str, call: Call) -> tuple[Record, Record]:
-    path = sql.SQL("current_setting('search_path')")
     if call.options.get("returns") is None:
-        returns = sql.SQL("sto._target_returns({}, {}, {})").format(path, target, call.source)
+        returns = sql.SQL("sto._target_returns({}, {}, {})").format(PATH, target, call.source)
         call = replace(call, options={**call.options, "returns": returns})
-    # As text, because all but the latest psycopg read JSON as UTF-8, whatever the client encoding.
-    query = sql.SQL("SELECT plan::text, sto._target(plan, {})::text FROM sto._plan({}, {}) AS plan")
-    [(planned, destination)] = cursor.execute(query.format(target, path, call.arguments()), prepare=False)
-    return json.loads(planned), json.loads(destination)
+    query = sql.SQL("SELECT jsonb_build_array(plan, sto._target(plan, {})) FROM sto._plan({}, {}) AS plan")
+    planned, destination = planning.ask(cursor, query.format(target, PATH, call.arguments()))
+    return planned, destination
 
 
 def _export(connection: Connection, planned: Record, run: Run) -> None:
     if planned["export"] and not run.failure:
-        statement = f"COPY ({planned['export']['query']}) TO STDOUT {planned['copy_options']}"
+        statement = f"COPY ({planned['export']['query']}) TO STDOUT {planned['export']['copy_options']}"
         with closing(copy_out(connection, statement)) as blocks:
             for block in blocks:
                 run.feed(block)

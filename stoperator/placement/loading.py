@@ -1,15 +1,22 @@
 """Loads a run's output over the caller's connection, while the scripts still run."""
 
+from __future__ import annotations
+
 import json
 import select
 import time
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import psycopg
+from psycopg import generators
 
 from stoperator.engine.records import Record
 from stoperator.engine.run import Run
 from stoperator.errors import Cancelled, Error
+from stoperator.guest.codec import rows
+from stoperator.placement.planning import json_text
 
 _STAGE = "pg_temp.stoperator_stage"
 _LONGEST_WAIT_SECONDS = 0.25
@@ -17,22 +24,18 @@ _LONGEST_WAIT_SECONDS = 0.25
 _QUIET_SECONDS = 1
 
 
-def json_text(record: Record) -> str:
-    """Without \\u escapes, which a SQL_ASCII database refuses."""
-    return json.dumps(record, ensure_ascii=False)
-
-
 def load(cursor: psycopg.RawCursor[Any], planned: Record, target: Record, run: Run) -> int:
     """Inside a transaction. To its triggers, rules and constraints, the target gets one statement."""
     if run.failure:
         raise run.failure
     if target["create"]:
-        cursor.execute(target["create"])
-    if target["create"] or (target["takes_copy"] and not _has_triggers(cursor, target["name"])):
-        return _copy(cursor, f"{target['copy']} STDIN {planned['copy_options']}", run)
-    columns = ", ".join(f"c{n} {column.type}" for n, column in enumerate(run.plan.output))
+        [(made,)] = cursor.execute(target["create"])
+        target = json.loads(made)
+    if target["takes_copy"] and not _has_triggers(cursor, target["name"]):
+        return _copy(cursor, f"{target['copy']} STDIN", planned, run)
+    columns = ", ".join(f"c{n} {column['type']}" for n, column in enumerate(planned["request"]["output"]))
     cursor.execute(f"CREATE TABLE {_STAGE} ({columns})")
-    _copy(cursor, f"COPY {_STAGE} FROM STDIN {planned['copy_options']}", run)
+    _copy(cursor, f"COPY {_STAGE} FROM STDIN", planned, run)
     loaded = cursor.execute(f"{target['insert']} TABLE {_STAGE}").rowcount
     cursor.execute(f"DROP TABLE {_STAGE}")
     return loaded
@@ -45,17 +48,20 @@ def _has_triggers(cursor: psycopg.RawCursor[Any], table: str) -> bool:
     return bool(has_triggers)
 
 
-def _copy(cursor: psycopg.RawCursor[Any], statement: str, run: Run) -> int:
+def _copy(cursor: psycopg.RawCursor[Any], statement: str, planned: Record, run: Run) -> int:
     chunks = _Chunks(cursor, run)
     loaded = 0
     server = select.poll()
     server.register(cursor.connection.pgconn.socket, select.POLLIN)
     while chunks.await_more():
-        with cursor.copy(statement) as copy:
-            # libpq reports an error only once the COPY ends. If the server sent a notice, another COPY goes on.
-            copy.write(chunks.take())
-            while not server.poll(0) and chunks.come_within(_QUIET_SECONDS):
-                copy.write(chunks.take())
+        is_binary = chunks.is_binary
+        with cursor.copy(
+            f"{statement} {f'({rows.BINARY})' if is_binary else planned['copy_options']}"
+        ) as copy:
+            for block in rows.framed(chunks.while_alike(server), rows.BINARY if is_binary else rows.AS_TEXT):
+                copy.write(block)
+                # libpq would hold in memory all that the server has yet to take.
+                cursor.connection.wait(generators.send(cursor.connection.pgconn))
         loaded += cursor.rowcount
     return loaded
 
@@ -79,18 +85,41 @@ class _Chunks:
         return bool(self._cuts)
 
     def await_more(self) -> bool:
-        """False after the last. It waits inside statements, since only there does PostgreSQL heed a cancel."""
+        """False after the last."""
+        self.await_that(lambda: self.come_within(0) or self._is_done)
+        return bool(self._cuts)
+
+    def await_that(self, is_over: Callable[[], bool]) -> None:
+        """It waits inside statements, since only there does PostgreSQL heed a cancel."""
         started = time.monotonic()
         while (now := time.monotonic()) < self._deadline:
-            if self.come_within(0) or self._is_done:
-                return bool(self._cuts)
+            if is_over():
+                return
             # Short waits at first, so that a quick script is not kept waiting.
             self._cursor.execute("SELECT pg_sleep($1)", [min((now - started) / 16, _LONGEST_WAIT_SECONDS)])
         raise Cancelled("canceling the run due to statement timeout")
 
-    def take(self) -> bytes:
+    @property
+    def is_binary(self) -> bool:
+        return self._cuts[0] <= self._run.output.binary_size
+
+    def while_alike(self, server: select.poll) -> Iterator[bytes]:
+        """libpq reports an error only once the COPY ends. If the server has sent a notice, another COPY goes on."""
+        is_binary = self.is_binary
+        yield self._take()
+        while not server.poll(0) and self.come_within(_QUIET_SECONDS) and self.is_binary == is_binary:
+            yield self._take()
+
+    def _take(self) -> bytes:
         start, self._start = self._start, self._cuts[0]
         return self._run.output.read(start, self._start)
+
+
+def await_columns(cursor: psycopg.RawCursor[Any], run: Run) -> list[tuple[str, str | None]]:
+    _Chunks(cursor, run).await_that(run.has_columns.is_set)
+    if run.failure:
+        raise run.failure
+    return run.columns
 
 
 def blame_bad_value(cursor: psycopg.RawCursor[Any], planned: Record, run: Run, error: Error) -> bool:
@@ -100,13 +129,11 @@ def blame_bad_value(cursor: psycopg.RawCursor[Any], planned: Record, run: Run, e
     [(is_suspect,)] = cursor.execute("SELECT sto._may_be_bad_value($1, $2)", [error.sqlstate, error.datatype])
     if not (is_suspect and run.has_all_input):
         return False
-    run.output.arrange_by_column()
-    start = 0
-    for stop in run.output.wait(0, 0, 0)[0]:
+    run.arrange_by_column()
+    for start, stop in pairwise(run.output.cuts):
         chunk = run.output.read(start, stop)
         [(found,)] = cursor.execute("SELECT sto._find_bad_value($1, $2)", [json_text(planned), chunk])
         if found:
             run.blame(start, found["row"], found["column"], found["reason"])
             return True
-        start = stop
     return False

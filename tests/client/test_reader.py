@@ -14,7 +14,8 @@ import pyarrow.parquet
 import pytest
 
 from stoperator.errors import InputFileError, InvalidOption, UnknownColumn
-from stoperator.guest.csv_copy import column_type
+from stoperator.guest.codec.inference import guess
+from stoperator.guest.codec.storing import typed
 from stoperator.readers.duck import connect
 from stoperator.readers.reader import read_file
 
@@ -37,6 +38,10 @@ def read(tmp_path):
         return read_file(path, **options).read_all()
 
     return table
+
+
+def column_type(field):
+    return guess(typed(pa.nulls(0, field.type), field), field.name).form
 
 
 def one_column(read, values, **options):

@@ -18,7 +18,7 @@ BERLIN = pd.Timestamp("2024-03-01 00:30+01:00")
 
 # The value in SQL and in pandas, the column's type, and the text of what is stored.
 Case = namedtuple("Case", "literal value type stored")
-NOT_YET_FROM_PANDAS = [
+CASES = [
     ("1.005", Decimal("1.005"), "numeric(5,2)", REFUSED),
     ("0.125::float8", 0.125, "numeric(5,2)", REFUSED),
     ("9007199254740993", 2**53 + 1, "float8", REFUSED),
@@ -43,8 +43,6 @@ NOT_YET_FROM_PANDAS = [
     ("'1.005'", "1.005", "numeric(5,2)", REFUSED),
     ("ARRAY[1::float8, NULL]", [1.0, None], "integer[]", "{1,NULL}"),
     ("1.005", Decimal("1.005"), "price", REFUSED),
-]
-CASES = [
     ("1.5::float8", 1.5, "integer", REFUSED),
     ("1.5", Decimal("1.5"), "bigint", REFUSED),
     ("2::float8", 2.0, "smallint", "2"),
@@ -86,7 +84,6 @@ CASES = [
     ("'{1.005}'", SQL_ONLY, "numeric(5,2)[]", REFUSED),
     ("'1.5'::jsonb", SQL_ONLY, "integer", REFUSED),
     ("1.5", Decimal("1.5"), "price", "1.50"),
-    *NOT_YET_FROM_PANDAS,
 ]
 
 
@@ -125,7 +122,7 @@ def test_pandas(berlin, db):
     def append(cases):
         copy_to_sql(pd.DataFrame({name: [case.value] for name, case in cases.items()}), "t")
 
-    check(db, [case for case in CASES if case[1] is not SQL_ONLY and case not in NOT_YET_FROM_PANDAS], append)
+    check(db, [case for case in CASES if case[1] is not SQL_ONLY], append)
 
 
 def test_a_job(berlin, db):

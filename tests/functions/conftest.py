@@ -3,12 +3,6 @@ import pytest
 import stoperator
 
 
-@pytest.fixture
-def context(database_url):
-    with stoperator.create_context(database_url) as context:
-        yield context
-
-
 @pytest.fixture(params=["server", "client", "dask"])
 def either_placement(request, database_url):
     placement = request.getfixturevalue("cluster").client if request.param == "dask" else request.param

@@ -167,7 +167,9 @@ def test_a_notebooks_traceback_has_its_source_and_the_rest_of_the_cell_stays_beh
     with pytest.raises(errors.ScriptFailed) as raised:
         sales().groupby("store").apply(scope["fit"], returns="n int")
     assert f"File \"{name}\", line 3, in fit\n    return [rows.größe for _ in 'a']" in raised.value.detail
-    assert not any(b"swordfish" in file for file in shipping.pack(scope["fit"], "groups", 1, False).values())
+    assert not any(
+        b"swordfish" in bytes(file) for file in shipping.pack(scope["fit"], shipping.Job("groups")).values()
+    )
 
 
 def test_skip_loses_only_the_groups_that_fail_or_crash(either_placement):
@@ -221,7 +223,7 @@ def test_a_near_miss_names_the_nearest_column(context, sales):
         )
 
 
-def test_returns_is_inferred_from_a_sample(context):
+def test_returns_is_inferred(context):
     def describe(group):
         k = int(group.k[0])
         return group.assign(
@@ -241,7 +243,7 @@ def test_returns_is_inferred_from_a_sample(context):
         "late": "text", "whole": "double precision",
     }  # fmt: skip
     assert len(result) == 30
-    with pytest.raises(errors.InvalidReturns, match="no rows for a sample"):
+    with pytest.raises(errors.InvalidReturns, match="returned no rows"):
         data.map_batches(lambda batch: None)
 
 
@@ -300,4 +302,4 @@ def test_an_inferred_column_of_reals_and_integers_holds_both(context):
             pd.DataFrame({"x": [0.5]}, dtype="float32") if group.column1[0] == 1 else {"x": 2**24 + 1}
         )
     )
-    assert rows(result) == [(0.5,), (2**24 + 1,)]
+    assert rows(result) == [(1, 0.5), (2, 2**24 + 1)]

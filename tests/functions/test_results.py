@@ -1,11 +1,38 @@
 """How a returned value becomes rows. This needs no database."""
 
+from collections import namedtuple
+from datetime import datetime
+
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 from stoperator.guest.channel import Refusal
-from stoperator.guest.results import joined, match, result_of
+from stoperator.guest.codec.base import Typed
+from stoperator.guest.codec.types import Column
+from stoperator.guest.results import Interpreter, joined, match, rows_in
+
+GROUP = pd.DataFrame({"k": [7, 7], "x": [1, 2]})
+
+
+def interpreted(returned, declared=None, batches=False):
+    """The names and the rows. `declared` is such as "a, b real[]"."""
+    columns = declared and [
+        Column(name, kind or "bigint", kind or "bigint")
+        for name, _, kind in (item.partition(" ") for item in declared.split(", "))
+    ]
+    result = Interpreter(columns, [] if batches else ["k"], batches).result(returned, GROUP)
+    if result is None or rows_in(result) == 0:
+        return None
+    lists = [
+        part.values.to_pylist()
+        if isinstance(part, Typed)
+        else [getattr(v, "tolist", lambda v=v: v)() for v in part]
+        for part in joined([result])
+    ]
+    return " ".join(name or "?" for name in result.names), list(map(list, zip(*lists, strict=True)))
 
 
 @pytest.mark.parametrize(
@@ -14,13 +41,13 @@ from stoperator.guest.results import joined, match, result_of
         (["store", "slope"], [0, 1]),
         (["slope", "store"], [1, 0]),
         (["SLOPE", "Store"], [1, 0]),
-        ([0, 1], [0, 1]),
+        ([None, None], [0, 1]),
         (["a", "b"], [0, 1]),
         (["store", "coefficient"], [0, 1]),
     ],
 )
 def test_columns_match_by_name_else_by_position(returned, order):
-    assert match(returned, ["store", "slope"]) == order
+    assert match(returned, ["store", "slope"]).places == order
 
 
 @pytest.mark.parametrize(
@@ -41,28 +68,81 @@ def test_a_doubtful_match_is_refused(returned, kind, said):
 
 
 @pytest.mark.parametrize(
-    ("returned", "names", "rows"),
+    ("returned", "places"), [(["slope"], ["Store", 0]), ([None], ["Store", 0]), (["slope", "store"], [1, 0])]
+)
+def test_a_key_that_is_left_out_comes_from_the_group(returned, places):
+    assert match(returned, ["store", "slope"], ["Store"]).places == places
+
+
+FORECAST = pd.Series([5], pd.to_datetime(["2024-01-01"]), name="y")
+DAY = datetime(2024, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("returned", "declared", "names", "rows"),
     [
-        (pd.Series({"a": 1, "b": 2}), ["a", "b"], [[1, 2]]),
-        ({"a": 2**60 + 1, "b": 0.5}, ["a", "b"], [[2**60 + 1, 0.5]]),
-        (np.array([1, 2]), ["a", "b"], [[1, 2]]),
-        (np.array([1, 2]), ["a"], [[1], [2]]),
-        (np.array([[1, 2], [3, 4]]), ["a", "b"], [[1, 2], [3, 4]]),
-        (pd.DataFrame({"a": [1, 1], "b": [2, 3]}).groupby("a").sum(), ["a", "b"], [[1, 5]]),
-        (pd.DataFrame({"a": [1, 1], "b": [2, 3]}).groupby("a").b.sum(), ["a", "b"], [[1, 5]]),
-        (pd.DataFrame({"a": [1], "b": [2]}).set_index("a"), ["b"], [[2]]),
+        (pd.Series({"a": 1, "b": 2}), "a, b", "a b", [[1, 2]]),
+        ({"a": 2**60 + 1, "b": 0.5}, "a, b", "a b", [[2**60 + 1, 0.5]]),
+        (np.array([1, 2]), "a, b", "? ?", [[1, 2]]),
+        (np.array([1, 2]), "a", "?", [[1], [2]]),
+        (np.array([[1, 2], [3, 4]]), "a, b", "? ?", [[1, 2], [3, 4]]),
+        (pd.DataFrame({"a": [1, 1], "b": [2, 3]}).groupby("a").sum(), "a, b", "a b", [[1, 5]]),
+        (pd.DataFrame({"a": [1, 1], "b": [2, 3]}).groupby("a").b.sum(), "k, a, b", "a b", [[1, 5]]),
+        (pd.DataFrame({"a": [1], "b": [2]}).set_index("a"), "b", "b", [[2]]),
+        (3, None, "?", [[3]]),
+        ("text", None, "?", [["text"]]),
+        ((1, [2]), "a, b real[]", "? ?", [[1, [2]]]),
+        (namedtuple("Fit", "a b")(1, 2), None, "a b", [[1, 2]]),
+        ([{"a": 1}, {"b": 2}], None, "a b", [[1, None], [None, 2]]),
+        ([(1, 2), (3, 4)], None, "? ?", [[1, 2], [3, 4]]),
+        ({"a": [1, 2], "b": np.array([3, 4])}, None, "a b", [[1, 3], [2, 4]]),
+        ({"k": 7, "coef": np.array([3, 4])}, None, "k coef", [[7, [3, 4]]]),
+        ({"k": 7, "coef": np.array([3, 4])}, "k, coef", "k coef", [[7, 3], [7, 4]]),
+        ({"k": 7, "x": GROUP.x}, None, "k x", [[7, 1], [7, 2]]),
+        ({"coef": np.array([3, 4])}, "k, coef real[]", "coef", [[[3, 4]]]),
+        (np.array([3, 4]), "k, coef real[]", "?", [[[3, 4]]]),
+        ([{"a": 1}], "k, doc jsonb", "?", [[[{"a": 1}]]]),
+        (GROUP.x, None, "x", [[1], [2]]),
+        (GROUP.x * GROUP.k, None, "?", [[7], [14]]),
+        (GROUP.x.quantile([0, 1]), None, "0.0 1.0", [[1, 2]]),
+        (FORECAST, None, "index y", [[DAY, 5]]),
+        (FORECAST, "k, day date, y", "? y", [[DAY, 5]]),
+        (FORECAST, "k, y", "y", [[5]]),
+        (GROUP.pivot_table("k", columns="x"), None, "index 1 2", [["k", 7, 7]]),
+        (GROUP.groupby("k").agg(["min", "max"]), None, "k x_min x_max", [[7, 1, 2]]),
+        (pa.table({"a": [1]}), None, "a", [[1]]),
+        (pl.DataFrame({"a": [1]}).lazy(), None, "a", [[1]]),
+        ({"a": pa.scalar(1), "b": pl.Series([1, 2])}, None, "a b", [[1, 1], [1, 2]]),
     ],
 )
-def test_forms_of_result(returned, names, rows):
-    assert joined([result_of(returned, names, False)]).astype(object).to_numpy().tolist() == rows
+def test_forms_of_a_groups_result(returned, declared, names, rows):
+    assert interpreted(returned, declared) == (names, rows)
 
 
-@pytest.mark.parametrize("returned", [None, pd.DataFrame(), pd.DataFrame({"x": []}), {}, np.empty((0, 2))])
+@pytest.mark.parametrize(
+    ("returned", "declared", "rows"),
+    [
+        ({"p": np.array([1, 2])}, None, [[1], [2]]),
+        ({"p": [1, 2], "model": "v1"}, None, [[1, "v1"], [2, "v1"]]),
+        ({"n": 2, "counts": [1, 0, 1]}, None, [[2, [1, 0, 1]]]),
+        ([1, 2], None, [[1], [2]]),
+        (np.eye(2), "v real[]", [[[1, 0]], [[0, 1]]]),
+        ({"v": np.eye(2)}, "v real[]", [[[1, 0]], [[0, 1]]]),
+        ({"v": np.ones(2)}, "v real[]", [[[1, 1]]]),
+    ],
+)
+def test_forms_of_a_batchs_result(returned, declared, rows):
+    assert interpreted(returned, declared, batches=True)[1] == rows
+
+
+@pytest.mark.parametrize(
+    "returned", [None, pd.DataFrame(), pd.DataFrame({"x": []}), {}, [], np.empty((0, 2))]
+)
 def test_nothing_is_no_rows(returned):
-    assert result_of(returned, ["a", "b"], False) is None
+    assert interpreted(returned, "a, b") is None
 
 
-@pytest.mark.parametrize("returned", [3, "text", [1, 2], (1, 2)])
-def test_other_values_are_refused(returned):
-    with pytest.raises(Refusal, match=f"returned a {type(returned).__name__}"):
-        result_of(returned, ["a", "b"], False)
+@pytest.mark.parametrize("returned", [{"a": [1], "b": [1, 2]}, [(1, 2), (3,)], [{"a": 1}, 2]])
+def test_ragged_results_are_refused(returned):
+    with pytest.raises(Refusal, match="the function returned"):
+        interpreted(returned)

@@ -98,7 +98,7 @@ def test_a_kill_for_memory_is_named_even_if_the_shell_hides_it(lines):
 def test_a_dataframe_function_runs(lines):
     if lines("python -c 'import sysconfig; print(sysconfig.get_python_version())'") != [shipping.PYTHON]:
         pytest.skip("a function runs only under the Python that packed it")
-    packed = {"files": shipping.pack(lambda group: group[["k"]].head(1), "groups", 1000, infers=False)}
+    packed = {"files": shipping.pack(lambda group: group[["k"]].head(1), shipping.Job("groups", keys=["k"]))}
     source = "SELECT n % 300 AS k FROM generate_series(1, 3000) AS n"
     keys = lines(
         shipping.COMMAND, source, call=packed, protocol="frames", partition_by="k", returns="k int", amps=2

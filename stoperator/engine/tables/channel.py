@@ -44,7 +44,7 @@ class Channel:
         self.on_read: Callable[[], None] = lambda: None
 
     def send(self, header: dict[str, Any], payload: bytes = b"") -> None:
-        rest = memoryview(frame(header, payload))
+        rest = memoryview(b"".join(frame(header, payload)))
         while rest:
             try:
                 rest = rest[os.write(self._replies, rest) :]

@@ -28,11 +28,11 @@ def write_dataframe(df: pd.DataFrame) -> None:
 def read_array(column_name: str, input_name: str | None = None) -> NDArray[Any]:
     """One column of an input."""
     columns, values = tables.read_input(input_name)
-    names = [column["name"] for column in columns]
+    names = [column.name for column in columns]
     if column_name not in names:
         raise tables.TableError(f"the input has no column {column_name!r}\nIts columns are {names}.")
     place = names.index(column_name)
-    return _array(tables.Table([columns[place]], values.select([place])).to_pandas()[column_name])
+    return _array(tables.Table([columns[place]], [values[place]]).to_pandas()[column_name])
 
 
 def read_array_dict(input_name: str | None = None) -> OrderedDict[str, NDArray[Any]]:

@@ -3,12 +3,14 @@
 A table is named by {input}, which is null for the only input or for the output, or by {project, table}.
 
     {call: "project", project}              ->  {project}
-    {call: "describe", input}               ->  {input, columns: [{name, type, base}]}
-    {call: "read", NAME, only, long_floats} ->  {columns}, then {rows} with COPY text, ..., then {done}
-    {call: "write", NAME, columns}          ->  {bases}: what each column is stored as, or null to leave it out
-      then {rows} with CSV, ..., {done}     ->  {done}; with {done: false} the write is given up
+    {call: "describe", input}               ->  {input, columns: [{name, type, base, form, dates}]}
+    {call: "read", NAME, is_binary}         ->  {columns}, then {rows} with binary COPY, ..., then {done}
+    {call: "read", NAME, only, long_floats} ->  the same with COPY text
+    {call: "write", NAME, columns}          ->  {bases, columns, is_declared, zone}: what each column is stored as,
+                                                or null to leave it out
+      then {rows, format}, ..., {done}      ->  {done}; with {done: false} the write is given up
 
-With {done, is_binary} the rows were in COPY's binary format instead.
+The format of written rows is "binary" or "text", else CSV.
 In place of any reply the runner may send {error: {message, hint}}, which ends the call.
 """
 
@@ -17,7 +19,7 @@ from __future__ import annotations
 import fcntl
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
@@ -25,12 +27,12 @@ from typing import Any, BinaryIO, NamedTuple
 import pandas as pd
 import pyarrow as pa
 
-from .. import csv_copy, typed
-from ..channel import Refusal, frame, read_frame
-from ..from_pandas import from_pandas
-from . import binary, keeping
+from ..channel import frame, read_frame
+from ..codec import dataframes, inference, rows, storing
+from ..codec.inference import Input
+from ..codec.storing import UnfitValue, Values
+from ..codec.types import Column, copy_block
 
-_SLICE_BYTES = 1 << 20
 _MOST_THREADS = 4
 
 Name = dict[str, Any]
@@ -41,19 +43,20 @@ class TableError(ValueError):
 
 
 class Table(NamedTuple):
-    columns: list[typed.Column]
-    values: pa.Table
+    columns: list[Column]
+    stored: list[pa.Array]
 
     def to_pandas(self) -> pd.DataFrame:
-        return typed.to_pandas(self.values, self.columns)[0]
+        frame: pd.DataFrame = dataframes.FORMATS["pandas"].convert(self.columns, self.stored)
+        return frame
 
 
 class _Call(NamedTuple):
     requests: BinaryIO
     replies: BinaryIO
 
-    def send(self, header: dict[str, Any], *payload: memoryview) -> None:
-        self.requests.write(frame(header, *payload))
+    def send(self, header: dict[str, Any], *payload: rows.Data) -> None:
+        self.requests.writelines(frame(header, *payload))
         self.requests.flush()
 
     def receive(self) -> tuple[dict[str, Any], bytes]:
@@ -85,6 +88,8 @@ def find_project(name: str) -> str:
 
 # A query is run once, so that columns which are read one at a time line up.
 _inputs: dict[str, Table] = {}
+# The columns that may pass through, by name and then by input. Of the tables that are no input, only the latest is kept.
+_seen: dict[str, dict[str | None, Input]] = {}
 
 
 def read_input(name: str | None) -> Table:
@@ -96,69 +101,107 @@ def read_input(name: str | None) -> Table:
 
 
 def read(name: Name) -> Table:
-    with _call("read", **name) as call:
-        columns = call.receive()[0]["columns"]
-        parts = [typed.parse(b"", columns)]
-        while rows := call.receive()[1]:
-            parts.append(typed.parse(rows, columns))
-    table = Table(columns, pa.concat_tables(parts))
-    keeping.remember(name.get("input"), columns, table.values)
+    with _call("read", **name, is_binary=True) as call:
+        columns = list(map(_column, call.receive()[0]["columns"]))
+        blocks = iter(lambda: call.receive()[1], b"")
+        table = Table(columns, rows.decode_stream(blocks, [column.codec.wire for column in columns]))
+    for column, stored in zip(*table, strict=True):
+        _seen.setdefault(column.name, {})[name.get("input")] = Input(column, stored)
     return table
 
 
+def _column(described: dict[str, Any]) -> Column:
+    return Column(*(described[field] for field in Column._fields))
+
+
+class _Written(NamedTuple):
+    name: str | None
+    values: Values
+    type: str = "text"
+    # If it passes through: the input's column, and the values as that stored them.
+    passed: Input | None = None
+    # Why it has no type of its own, which matters only if none is declared.
+    fault: UnfitValue | None = None
+
+
 def write(name: Name, data: Any) -> None:
-    names, table = _as_arrow(data)
-    columns = [
-        {"name": given, "type": keeping.type_of(field, values)}
-        for given, field, values in zip(names, table.schema, table.columns, strict=True)
-    ]
-    with _call("write", **name, columns=columns) as call:
-        bases = call.receive()[0]["bases"]
-        kept = table.select([place for place, base in enumerate(bases) if base])
-        bases = list(filter(None, bases))
-        stored = binary.stored(kept, bases)
-        rows, encode = (kept, csv_copy.encode) if stored is None else (stored, binary.encode)
+    written = [_described(*column) for column in _columns_of(data)]
+    with _call(
+        "write", **name, columns=[{"name": column.name, "type": column.type} for column in written]
+    ) as call:
+        reply = call.receive()[0]
+        kept = [
+            (column, _column(place)) for column, place in zip(written, reply["columns"], strict=True) if place
+        ]
         is_whole = False
         try:
-            for count, text in _encoded(rows, bases, encode) if bases else ():
-                call.send({"rows": count}, text)
+            for column in written:
+                if column.fault and not reply["is_declared"]:
+                    raise column.fault
+            for count, (is_binary, block) in _encoded(kept, reply["zone"]) if kept else ():
+                call.send({"rows": count, "format": "binary" if is_binary else "text"}, block)
             is_whole = True
-        except pa.ArrowException as error:
-            raise TableError(f"the table cannot be written: {error}\nConvert it to plain types.") from None
+        except UnfitValue as unfit:
+            raise TableError(f"{unfit}\n{unfit.hint}") from None
         finally:
-            call.send({"done": is_whole, "is_binary": stored is not None})
+            call.send({"done": is_whole})
             call.receive()
 
 
+def _described(name: str | None, values: Values) -> _Written:
+    """A column that passes through keeps its type, which pandas may lack: uuid, numeric(12, 2), an enum."""
+    try:
+        guess = inference.guess(values, str(name))
+    except UnfitValue as fault:
+        return _Written(name, values, fault=fault)
+    # An empty table's float column may have been made so on purpose.
+    is_new = guess.own == "double precision" and storing.count_of(values) == 0
+    for given in _seen.get(str(name), {}).values():
+        if is_new and given.column.codec.name not in ("real", "numeric"):
+            continue
+        # numpy makes floats of integers around a NULL.
+        if (stored := inference.passed_through(values, guess, given, takes_floats=True)) is not None:
+            return _Written(name, values, given.column.type, given._replace(stored=stored))
+    return _Written(name, values, guess.form)
+
+
 def _encoded(
-    table: pa.Table, bases: list[str], encode: Callable[..., memoryview]
-) -> Iterator[tuple[int, memoryview]]:
+    columns: list[tuple[_Written, Column]], zone: str
+) -> Iterator[tuple[int, tuple[bool, rows.Data]]]:
     """On several cores, and only a few slices ahead."""
-    waiting: deque[tuple[int, Future[memoryview]]] = deque()
-    threads = min(pa.cpu_count(), _MOST_THREADS)
+    places = [place for _, place in columns]
+
+    def encode(first: int, some: list[Values]) -> tuple[bool, rows.Data]:
+        stop = first + storing.count_of(some[0])
+        stored = [
+            column.passed.stored[first:stop]
+            if column.passed and column.passed.column.form == place.form
+            else storing.store(values, place, zone, first)
+            for (column, place), values in zip(columns, some, strict=True)
+        ]
+        return copy_block(places, stored, True)
+
+    waiting: deque[tuple[int, Future[tuple[bool, rows.Data]]]] = deque()
+    threads, first = min(pa.cpu_count(), _MOST_THREADS), 0
     with ThreadPoolExecutor(threads) as pool:
-        for rows in csv_copy.slices(table.to_batches(), _SLICE_BYTES):
-            waiting.append((len(rows), pool.submit(encode, rows, bases)))
+        for some in storing.slices([column.values for column, _ in columns]):
+            waiting.append((storing.count_of(some[0]), pool.submit(encode, first, some)))
+            first += waiting[-1][0]
             if len(waiting) > threads:
-                count, text = waiting.popleft()
-                yield count, text.result()
-        yield from ((count, text.result()) for count, text in waiting)
+                count, block = waiting.popleft()
+                yield count, block.result()
+        yield from ((count, block.result()) for count, block in waiting)
 
 
-def _as_arrow(data: Any) -> tuple[list[str | None], pa.Table]:
-    """Also gives the columns' names: None where pandas has only numbered them."""
+def _columns_of(data: Any) -> list[tuple[str | None, Values]]:
+    """A name is None where pandas has only numbered the column."""
+    if (table := dataframes.as_arrow(data)) is not None:
+        return list(zip(table.column_names, dataframes.columns_of(table), strict=True))
     if isinstance(data, pd.Series):
         data = data.to_frame()
     if not isinstance(data, pd.DataFrame):
         raise TypeError(f"a table must be a pandas DataFrame, and this is of type {type(data).__name__}")
-    is_numbered = isinstance(data.columns, pd.RangeIndex)
-    if isinstance(data.columns, pd.MultiIndex):
-        data = data.set_axis(["_".join(filter(None, map(str, parts))) for parts in data.columns], axis=1)
     # A named index, as groupby gives, is data.
-    if keys := [name for name in data.index.names if name is not None and name not in data.columns]:
-        data = data.reset_index(keys)
-    try:
-        table = from_pandas(data)
-    except Refusal as refusal:
-        raise _explained(refusal.outcome) from None
-    return [None if is_numbered and name not in keys else str(name) for name in data.columns], table
+    columns = [level for level in dataframes.index_columns(data) if level[0]]
+    columns += zip(dataframes.names_of(data.columns), dataframes.columns_of(data), strict=True)
+    return [(name, storing.simplified(values)) for name, values in columns]

@@ -14,11 +14,10 @@ from pathlib import Path
 import pyarrow as pa
 from psycopg import sql
 
-from stoperator.client.storing import data_rows
-from stoperator.client.upload import is_text
 from stoperator.db.names import TableName, match_name, quoted
 from stoperator.db.publish import publish, query_rows, scratch_name, staged
 from stoperator.db.rows import TableColumn, WrittenTable, columns_of, declared
+from stoperator.db.upload import data_rows, is_text
 from stoperator.engine.temporary import own_prefix
 from stoperator.errors import Error, InputFileError, InvalidTarget, translated_errors
 from stoperator.jobs import keys

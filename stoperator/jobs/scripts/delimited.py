@@ -51,7 +51,7 @@ def printed_table(
         types, checked = _typed(checked, len(columns))
     names = [column.name for column in columns]
     inferred = list(map(TableColumn, names, types))
-    return outputs.written_table(connection, task.into, inferred, declared, names, checked)
+    return outputs.written_table(connection, task.into, inferred, declared, names, [checked])
 
 
 def _width(rows: outputs.Rowset, line_limit: int) -> int | None:
@@ -70,7 +70,7 @@ def _width(rows: outputs.Rowset, line_limit: int) -> int | None:
     return text.partition("\n")[0].count(rows.wire.delimiter) + 1
 
 
-def _typed(rows: outputs.Checked, width: int) -> tuple[list[str], outputs.Checked]:
+def _typed(rows: outputs.Rowset, width: int) -> tuple[list[str], outputs.Rowset]:
     """The columns' types, and the rows spelled so that PostgreSQL reads them as those."""
     from stoperator.readers.printed import printed_types, rewritten
 

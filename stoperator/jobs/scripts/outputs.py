@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from psycopg import sql
 
-from stoperator.client import upload
+from stoperator.db import upload
 from stoperator.db.connection import Connection
 from stoperator.db.names import TableName, match_name
 from stoperator.db.rows import TableColumn, WrittenTable
@@ -18,12 +18,14 @@ from stoperator.engine.spool import Span, Spool
 from stoperator.engine.wire.decoder import Decoder, Rows
 from stoperator.engine.wire.faults import OutputFault
 from stoperator.errors import BadValue, InvalidOption, InvalidReturns
+from stoperator.guest.codec.rows import AS_TEXT
 from stoperator.jobs.scripts.sources import plan_of
 from stoperator.jobs.scripts.task import ScriptTask
 from stoperator.placement.call import Call
 
 _BLOCK_BYTES = 1 << 20
 CSV = Wire(",", '"')
+AS_CSV = "FORMAT csv"
 
 
 def declared_columns(connection: Connection, task: ScriptTask) -> list[Column] | None:
@@ -104,6 +106,8 @@ class Rowset:
     span: Span
     wire: Wire
     count: int = 0
+    # For COPY.
+    options: str = AS_CSV
 
     def blocks(self) -> Iterator[bytes]:
         start, end = self.span.start, self.span.start + self.span.length
@@ -119,37 +123,13 @@ class Rowset:
         except OutputFault as fault:
             raise failures.of_output(fault, plan) from None
 
-    def checked(self, columns: list[Column], plan: Plan) -> Checked:
+    def checked(self, columns: list[Column], plan: Plan) -> Rowset:
         start, count = self.spool.size, 0
         for rows in self.decoded(columns, plan):
             self.spool.append(rows.text)
             count += len(rows.lines)
-        return Checked(self.spool, Span(start, self.spool.size - start), self.wire, count)
-
-    @property
-    def copy_options(self) -> str:
-        return upload.CSV
-
-
-class Checked(Rowset):
-    """What the decoder has made of rows in the format `wire`."""
-
-    @property
-    def copy_options(self) -> str:
-        return "FORMAT text" if self.wire.quotechar else "NULL ''"
-
-
-class Binary(Rowset):
-    """In COPY's binary format, without its header and its trailer."""
-
-    def blocks(self) -> Iterator[bytes]:
-        yield b"PGCOPY\n\xff\r\n\0" + bytes(8)
-        yield from super().blocks()
-        yield b"\xff\xff"
-
-    @property
-    def copy_options(self) -> str:
-        return "FORMAT binary"
+        options = AS_TEXT if self.wire.quotechar else "NULL ''"
+        return Rowset(self.spool, Span(start, self.spool.size - start), self.wire, count, options)
 
 
 def written_table(
@@ -158,17 +138,16 @@ def written_table(
     inferred: list[TableColumn],
     declared: list[Column] | None,
     filled: Iterable[str],
-    rows: Rowset,
+    rows: Sequence[Rowset],
 ) -> WrittenTable:
     """`filled` names the columns that `rows` has."""
     names = list(filled)
 
     def fill(table: sql.Composable) -> int:
-        count = (
-            upload.copy_in(connection, table, names, rows.blocks(), rows.copy_options) if rows.count else 0
-        )
-        if count != rows.count:
-            raise BadValue(f"the script announced {rows.count} rows for {name.name}, and sent {count}")
+        blocks = ((part.options, block) for part in rows for block in part.blocks())
+        count, announced = upload.copy_in(connection, table, names, blocks), sum(part.count for part in rows)
+        if count != announced:
+            raise BadValue(f"the script announced {announced} rows for {name.name}, and sent {count}")
         return count
 
     columns = inferred if declared is None else [TableColumn(each.name, each.type) for each in declared]

@@ -6,6 +6,7 @@ The script is untrusted. A name that it sends is only ever looked up or quoted, 
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from psycopg import sql
@@ -30,7 +31,9 @@ from stoperator.errors import (
     ScriptFailed,
     translated_errors,
 )
-from stoperator.guest.csv_copy import KNOWN_TYPE
+from stoperator.guest.codec import rows as copy_formats
+from stoperator.guest.codec.inference import is_known
+from stoperator.guest.codec.rows import Cutter
 from stoperator.jobs.scripts import outputs
 from stoperator.jobs.scripts.sources import Source, naming
 from stoperator.jobs.scripts.task import ScriptTask
@@ -44,6 +47,7 @@ _NAME_BYTES = 63
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 # They hold passwords and secrets.
 _CLOSED_SCHEMA = re.compile("sto|information_schema|pg_.*", re.DOTALL)
+_FORMATS = {"binary": copy_formats.BINARY, "text": copy_formats.AS_TEXT}
 _PENDING = sql.Identifier("pg_temp", "stoperator_pending")
 
 
@@ -63,8 +67,8 @@ class Desk:
         self._inputs = inputs
         self._declared = declared
         self._spool = run.new_spool()
-        # The types of the columns that the script has been given, with their base types.
-        self._given_types: dict[str, str] = {}
+        # The types of the columns that the script has been given, each with one that has it.
+        self._given_types: dict[str, Column] = {}
         self.written: dict[TableName, WrittenTable] = {}
 
     def serve(self) -> None:
@@ -100,23 +104,26 @@ class Desk:
 
     def _read(self, request: Request) -> None:
         with self._source(request) as source:
+            is_binary = request.get("is_binary") is True
+            source = source.in_binary() if is_binary else source
+            cutter = Cutter([column.typed.codec.wire for column in source.columns])
             places = range(len(source.columns))
-            only = _places(request, "only", places)
+            only = None if is_binary else _places(request, "only", places)
             floats = [place for place in places if source.columns[place].base in ("real", "double precision")]
             with closing(source.blocks(only, _places(request, "long_floats", floats) or ())) as blocks:
                 self._channel.send(
                     {"columns": self._given([source.columns[place] for place in only or places])}
                 )
                 for block in blocks:
-                    count = block.count(b"\n")
+                    count = len(cutter.cut(block)[1]) if is_binary else block.count(b"\n")
                     self._channel.send({"rows": count}, block)
                     self._run.rows_in += count
         self._channel.send({"done": True})
 
-    def _given(self, columns: list[Column]) -> list[dict[str, str]]:
+    def _given(self, columns: list[Column]) -> list[dict[str, Any]]:
         kept = list(map(outputs.kept_type, columns))
-        self._given_types |= {column.type: column.base for column in kept}
-        return [{"name": column.name, "type": column.type, "base": column.base} for column in kept]
+        self._given_types |= {column.type: column for column in kept}
+        return [column.typed._asdict() | {"base": column.base} for column in kept]
 
     @contextmanager
     def _source(self, request: Request) -> Iterator[Source]:
@@ -215,21 +222,34 @@ class Desk:
             places = outputs.places_of(given, declared, self._task)
         elif inferred:
             places = [
-                Column(name, kind, self._given_types.get(kind, kind), "text", None) for name, kind in inferred
+                replace(self._given_types[kind], name=name, kind="text", length=None)
+                if kind in self._given_types
+                else Column(name, kind, kind, "text", None, form=kind)
+                for name, kind in inferred
             ]
         else:
             raise InvalidReturns(
                 "the script wrote a table with no columns", hint="Give it some, or declare them."
             )
-        self._channel.send({"bases": [place and place.base for place in places]})
-        if rows := self._receive_rows():
+        self._channel.send(
+            {
+                "bases": [place and place.base for place in places],
+                "columns": [place and place.typed._asdict() for place in places],
+                "is_declared": declared is not None or None,
+                "zone": self._connection.info.parameter_status("TimeZone"),
+            }
+        )
+        if (rows := self._receive_rows()) is not None:
             filled = [place for place in places if place]
-            if not isinstance(rows, outputs.Binary) and any(map(outputs.needs_checking, inferred, places)):
-                rows = rows.checked(filled, self._run.plan)
+            if any(map(outputs.needs_checking, inferred, places)):
+                rows = [
+                    part.checked(filled, self._run.plan) if part.options == outputs.AS_CSV else part
+                    for part in rows
+                ]
             self.written[table] = outputs.written_table(
                 self._connection, table, inferred, declared, (place.name for place in filled), rows
             )
-            self._run.rows_out += rows.count
+            self._run.rows_out += sum(part.count for part in rows)
         self._channel.send({"done": True})
 
     def _written_columns(self, request: Request) -> tuple[list[str | None], list[TableColumn]]:
@@ -245,32 +265,38 @@ class Desk:
         columns: dict[str, TableColumn] = {}
         for number, (name, column) in enumerate(zip(given, listed, strict=True), 1):
             name, kind = name or f"column{number}", str(column.get("type"))
-            if kind not in self._given_types and not KNOWN_TYPE.fullmatch(kind):
+            if kind not in self._given_types and not is_known(kind):
                 raise misuse("an unknown type")
             if name in columns:
                 raise InvalidReturns(f'the script wrote two columns named "{name}"', hint="Rename one.")
             columns[name] = TableColumn(name, kind)
         return given, list(columns.values())
 
-    def _receive_rows(self) -> outputs.Rowset | None:
-        """None if the script gives the write up."""
-        start, count = self._spool.size, 0
+    def _receive_rows(self) -> list[outputs.Rowset] | None:
+        """In parts of one format each. None if the script gives the write up."""
+        parts: list[outputs.Rowset] = []
         try:
             while True:
+                start = self._spool.size
                 header, payload = self._channel.receive()
-                for part in payload:
-                    self._spool.append(part)
+                for data in payload:
+                    self._spool.append(data)
                 if "done" in header:
-                    break
-                if type(header.get("rows")) is not int:
+                    return parts if header["done"] is True else None
+                if type(count := header.get("rows")) is not int:
                     raise misuse("a request in the middle of a table")
-                count += header["rows"]
+                options = _FORMATS.get(str(header.get("format")), outputs.AS_CSV)
+                if parts and parts[-1].options == options:
+                    last = parts.pop()
+                    start, count = last.span.start, last.count + count
+                parts.append(
+                    outputs.Rowset(
+                        self._spool, Span(start, self._spool.size - start), outputs.CSV, count, options
+                    )
+                )
         except Ended:
             self._run.wait()
             raise misuse("only part of a table") from None
-        kind = outputs.Binary if header.get("is_binary") else outputs.Rowset
-        rows = kind(self._spool, Span(start, self._spool.size - start), outputs.CSV, count)
-        return rows if header["done"] is True else None
 
 
 def _name(given: object, what: str) -> str:

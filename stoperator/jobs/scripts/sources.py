@@ -1,10 +1,10 @@
-"""The tables that a script reads, as COPY text."""
+"""The tables that a script reads."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from psycopg import sql
@@ -34,8 +34,9 @@ def plan_of(connection: Connection, call: Call) -> Record:
 
 
 def wire_options(task: ScriptTask, is_delimited: bool) -> dict[str, Any]:
+    """With a quotechar, COPY tells NULL from empty text."""
     chosen = {"delimiter": task.delimiter, "quotechar": task.quotechar}
-    return {"dialect": "postgresql"} | (chosen if is_delimited else {"protocol": "frames"})
+    return {"dialect": "postgresql"} | (chosen if is_delimited else {"quotechar": '"'})
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class Source:
     connection: Connection
     planned: Record
     most_rows: int | None
+
+    def in_binary(self) -> Source:
+        call = Call(self.planned["request"]["source"], "true", {"returns": NO_OUTPUT, "protocol": "frames"})
+        return replace(self, planned=plan_of(self.connection, call))
 
     @classmethod
     def of(cls, connection: Connection, source: str, task: ScriptTask, is_delimited: bool = False) -> Source:
@@ -65,7 +70,7 @@ class Source:
             )
             limit = "ALL" if self.most_rows is None else int(self.most_rows)
             query = f"SELECT {fields} FROM ({query}) AS exported LIMIT {limit}"
-        statement = f"COPY ({query}) TO STDOUT {self.planned['copy_options']}"
+        statement = f"COPY ({query}) TO STDOUT {self.planned['export']['copy_options']}"
         # A savepoint, since the script may go on after a failed read.
         with self.connection.transaction(), closing(copy_out(self.connection, statement)) as blocks:
             yield from blocks

@@ -1,7 +1,7 @@
 """Stands in for the run on a worker. It gives the engine's AMP its instances, and gathers what comes of them."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from operator import attrgetter
 from pathlib import Path
@@ -11,12 +11,13 @@ from stoperator.engine.amp import Duty
 from stoperator.engine.crew import Backlog
 from stoperator.engine.instance import Instance, Origin, Piece
 from stoperator.engine.launch.choose import local_launcher
+from stoperator.engine.output import Block
 from stoperator.engine.pump import Bell
 from stoperator.engine.records import Record
 from stoperator.engine.site import ThisHost
 from stoperator.engine.spool import Budget, Span, Spool
 from stoperator.errors import Error
-from stoperator.placement.dask.messages import BLOCK_BYTES, RESULTS, Assignment, Block, Delivery, Report
+from stoperator.placement.dask.messages import BLOCK_BYTES, RESULTS, Assignment, Delivery, Report
 
 _results_of = attrgetter(*RESULTS)
 
@@ -84,11 +85,11 @@ class Deputy:
             self._changed.notify_all()
         return news
 
-    def append(self, rows: bytes, origins: Sequence[tuple[Origin, Sequence[int]]]) -> None:
+    def append(self, block: Block) -> None:
         with self._changed:
-            self._make_room(len(rows))
+            self._make_room(len(block.rows))
             if not self._duty.stopping.is_set():
-                self._news.blocks.append(Block(rows, origins))
+                self._news.blocks.append(block._replace(rows=bytes(block.rows)))
 
     def instance_ended(self, instance: Instance, error: Error | None) -> None:
         with self._changed:

@@ -4,9 +4,9 @@ The caller sends an Assignment, and the worker a Greeting. The caller sends the 
 then None. From there on Deliveries go one way and Reports the other.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from stoperator.engine.output import Block
 from stoperator.engine.plan import Plan
 from stoperator.engine.records import Record
 from stoperator.errors import Error
@@ -15,7 +15,16 @@ from stoperator.errors import Error
 NAME = "stoperator"
 BLOCK_BYTES = 1 << 20
 # The fields of an Instance that its worker fills in.
-RESULTS = ("started_at", "ended_at", "rows_out", "peak_memory", "exit_status", "stderr", "start")
+RESULTS = (
+    "started_at",
+    "ended_at",
+    "rows_out",
+    "peak_memory",
+    "exit_status",
+    "stderr",
+    "start",
+    "other_names",
+)
 
 
 class Assignment(NamedTuple):
@@ -36,14 +45,9 @@ class Delivery(NamedTuple):
     is_last: bool
 
 
-class Block(NamedTuple):
-    rows: bytes
-    # In turn, an instance's number and the line number of each row that it has here.
-    origins: Sequence[tuple[Any, Sequence[int]]]
-
-
 class Report(NamedTuple):
     notes: Record
+    # Their origins are instances' numbers.
     blocks: list[Block]
     # Each is an instance's number, its RESULTS and its error. All its rows are in this report or earlier ones.
     endings: list[tuple[int, tuple[Any, ...], Error | None]]

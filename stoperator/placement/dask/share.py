@@ -3,13 +3,14 @@
 import pickle
 import time
 from collections import deque
-from itertools import chain, groupby
+from itertools import chain
 
 from stoperator.engine.amp import Duty
 from stoperator.engine.instance import Instance, Origin
+from stoperator.engine.output import Block
 from stoperator.engine.pace import Pace
 from stoperator.engine.spool import Span
-from stoperator.placement.dask.messages import BLOCK_BYTES, RESULTS, Block, Delivery, Report
+from stoperator.placement.dask.messages import BLOCK_BYTES, RESULTS, Delivery, Report
 
 
 class Share:
@@ -98,16 +99,12 @@ class Share:
 
     def _sort_out(self, block: Block, ended: dict[int, Origin]) -> None:
         """Under frames, a block may hold the rows of many instances."""
-        groups = [
-            (counts, list(group)) for counts, group in groupby(block.origins, lambda at: at[0] in ended)
-        ]
-        rest = block.rows
-        for counts, origins in groups:
-            rows = rest
-            if origins is not groups[-1][1]:
-                rest = rest.split(b"\n", sum(len(lines) for _, lines in origins))[-1]
-                rows = rows[: len(rows) - len(rest)]
-            if counts:
-                self._duty.output.append(rows, [(ended[number], lines) for number, lines in origins])
-            else:
-                self._held.append(self._duty.spool.append(pickle.dumps(Block(rows, origins))))
+        # They end in order.
+        cut = sum(number in ended for number, _ in block.origins)
+        size = len(block.rows) if cut == len(block.origins) else sum(block.sizes[:cut])
+        if cut:
+            origins = [(ended[number], lines) for number, lines in block.origins[:cut]]
+            self._duty.output.append(Block(block.rows[:size], origins, block.layout))
+        if cut < len(block.origins):
+            rest = Block(block.rows[size:], block.origins[cut:], block.layout, block.sizes[cut:])
+            self._held.append(self._duty.spool.append(pickle.dumps(rest)))

@@ -1,16 +1,24 @@
-"""Server placement, from Python: one call of sto.script_into."""
+"""Server placement, from Python: one call of sto.script_into, or its steps one by one."""
 
+import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+from uuid import uuid4
 
 import psycopg
 from psycopg import sql
 
 from stoperator.db.connection import Connection
+from stoperator.db.copy_out import recover
+from stoperator.db.rows import Rows
 from stoperator.engine.plan import Access
-from stoperator.errors import ConflictingOptions, Error, PartitionsSkipped, translated_errors
+from stoperator.errors import Cancelled, ConflictingOptions, Error, PartitionsSkipped, translated_errors
+from stoperator.placement import planning
 from stoperator.placement.call import Call, Outcome, Progress
+from stoperator.placement.planning import json_text
 from stoperator.placement.server.sending import FILES, with_files
 
 # A short call never opens the second connection.
@@ -28,22 +36,55 @@ class ServerPlacement:
         call: Call,
         on_progress: Callable[[Progress], None] | None = None,
     ) -> Outcome:
+        statement = sql.SQL(
+            "SELECT loaded, current_setting('sto.last_run') FROM sto.script_into({}, {}, files => {}) AS loaded"
+        ).format(target, call.arguments(), FILES)
+        with self._calling(connection, call, on_progress) as (cursor, warnings):
+            rows, run_id = with_files(cursor, statement, call.files)
+        return Outcome(run_id, rows, warnings[-1] if warnings else None)
+
+    def run(
+        self,
+        connection: Connection,
+        call: Call,
+        store: Callable[[Rows], int],
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> Outcome:
+        def step(name: str, target: str | None = None) -> Any:
+            [(answer,)] = cursor.execute(
+                "SELECT sto._step($1, $2, $3, $4)", [json_text(planned), run_id, name, target]
+            )
+            return answer and json.loads(answer)
+
+        with self._calling(connection, call, on_progress) as (cursor, warnings):
+            planned, run_id = planning.plan(cursor, call), str(uuid4())
+            begin = sql.SQL("SELECT sto._step({}, {}, 'begin', files => {})").format(
+                json_text(planned), run_id, FILES
+            )
+            with _ending_on_error(cursor, planned, run_id), connection.transaction():
+                with_files(cursor, begin, call.files)
+                if not planned["request"]["output"]:
+                    planning.set_output(cursor, planned, step("columns"))
+                rows = store(planning.rows_of(planned, partial(step, "load")))
+                step("finish")
+        return Outcome(run_id, rows, warnings[-1] if warnings else None)
+
+    @contextmanager
+    def _calling(
+        self, connection: Connection, call: Call, on_progress: Callable[[Progress], None] | None
+    ) -> Iterator[tuple[planning.Cursor, list[PartitionsSkipped]]]:
         if call.access != Access():
             raise ConflictingOptions(
                 "network, folders and secrets can be granted in the call only where scripts run on your own machine",
                 hint="On the server, name an authorization with auth. Or use client placement.",
             )
-        statement = sql.SQL(
-            "SELECT loaded, current_setting('sto.last_run') FROM sto.script_into({}, {}, files => {}) AS loaded"
-        ).format(target, call.arguments(), FILES)
         with (
             translated_errors(),
             self._reporting(connection, on_progress),
             _warnings_of_skips(connection) as warnings,
             psycopg.RawCursor(connection) as cursor,
         ):
-            rows, run_id = with_files(cursor, statement, call.files)
-        return Outcome(run_id, rows, warnings[-1] if warnings else None)
+            yield cursor, warnings
 
     @contextmanager
     def _reporting(
@@ -75,6 +116,27 @@ class ServerPlacement:
                 for row in second.execute(query, [backend]):
                     on_progress(Progress(*row))
                 is_over.wait(_PROGRESS_SECONDS)
+
+
+@contextmanager
+def _ending_on_error(cursor: planning.Cursor, planned: planning.Planned, run_id: str) -> Iterator[None]:
+    """Ends a run that no step has. If the engine has cancelled a statement between steps, it raises the run's failure."""
+    try:
+        with translated_errors():
+            yield
+    except BaseException as error:
+        if not isinstance(error, Error):
+            recover(cursor.connection)
+            reason: Error = Cancelled(f"the caller was stopped by {type(error).__name__}")
+        else:
+            reason = error
+        if not cursor.connection.broken:
+            # Of a run that has ended, sto._fail would take an error in a program for the loss of the engine.
+            ending = "SELECT sto._fail($1, $2, $3, $4, NULL) WHERE sto._is_running(sto._ticket(), $2)"
+            cursor.execute(
+                ending, [json_text(planned), run_id, reason.sqlstate or Cancelled.sqlstate, reason.message]
+            )
+        raise
 
 
 @contextmanager

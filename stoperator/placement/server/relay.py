@@ -22,7 +22,7 @@ def engine_name(python: str) -> str:
 
 def ask(engine: str, action: str, folder: str) -> bytes | None:
     """The engine's answer, or None if no engine took the request."""
-    pipe = 1 if action == "stream" else 0
+    pipe = 1 if action in ("binary", "stream") else 0
     connection = _socket.socket(_socket.AF_UNIX)
     try:
         connection.connect(engine + ".socket")

@@ -1,4 +1,4 @@
-"""One run as the relays see it: perhaps open, feed, then stream or wait, or abort."""
+"""One run as the relays see it: perhaps open, feed, perhaps columns, then binary and stream or else wait; or abort."""
 
 import json
 import os
@@ -7,6 +7,8 @@ import shutil
 import socket
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from stoperator.engine.pump import NAP_SECONDS, PIPE_BYTES, widen
 from stoperator.engine.run import Run
 from stoperator.engine.site import ThisHost
 from stoperator.errors import Cancelled, Error, with_sqlstate
+from stoperator.guest.codec import rows
 from stoperator.placement.server import state, uploads
 from stoperator.placement.server.backend import Backend
 
@@ -54,7 +57,7 @@ class Session:
                 site = ThisHost(lambda plan: host_launcher(plan, header["bubblewrap"], hidden, self.builds))
                 self.run = Run(plan, folder.absolute(), journal, site)
                 if not header["request"].get("by_copy"):
-                    self.run.output.arrange_by_column()
+                    self.run.arrange_by_column()
                 self.run.start(lines, state.FILE_CACHE)
         except BaseException:
             os.close(self._lock)
@@ -68,10 +71,12 @@ class Session:
 
     def serve(self, action: str, pipe: int, relay: socket.socket) -> bool:
         """Gives whether the relay is to succeed."""
-        actions = {
+        actions: dict[str, Callable[[int, socket.socket], bool]] = {
             "open": self._open,
             "feed": self._feed,
             "wait": self._wait,
+            "columns": self._columns,
+            "binary": partial(self._stream, is_binary=True),
             "stream": self._stream,
             "abort": self._abort,
         }
@@ -82,7 +87,7 @@ class Session:
                 self._has_told_caller = True
                 # The backend may be a long way from its pipe, in a slow source or trigger. It is inside
                 # this COPY until we answer, so the cancel cannot hit another statement.
-                if action in ("feed", "stream"):
+                if action in ("feed", "binary", "stream"):
                     self._interrupt_caller()
             return False
 
@@ -133,22 +138,39 @@ class Session:
                 return True
         return False
 
-    def _stream(self, pipe: int, relay: socket.socket) -> bool:
+    def _columns(self, pipe: int, relay: socket.socket) -> bool:
+        if _message(pipe) is None:
+            return False
+        self.run.end_input()
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+        while not (has_columns := self.run.has_columns.wait(_TICK_SECONDS)) and time.monotonic() < deadline:
+            if _has_left(relay):
+                return False
+        self._reply([], False, columns=self.run.columns if has_columns else None)
+        return not self.run.failure
+
+    def _stream(self, pipe: int, relay: socket.socket, is_binary: bool = False) -> bool:
+        """A binary stream ends where the output turns to text."""
         self.run.end_input()
         widen(pipe)
         os.set_blocking(pipe, False)
-        done = False
+        output, done = self.run.output, False
+        if is_binary and not self._write_all(pipe, rows.HEADER, relay):
+            return False
         while not done:
-            cuts, done = self.run.output.wait(self._handed_out, 1, _TICK_SECONDS)
+            cuts, done = output.wait(self._handed_out, 1, _TICK_SECONDS)
             # With no events asked for, the pipe reports only that PostgreSQL has stopped reading.
             if self.run.failure or _poll({pipe: 0, relay.fileno(): select.POLLIN}, 0):
                 return False
             for cut in cuts:
+                if is_binary and cut > output.binary_size:
+                    self._reply([], False)
+                    return self._write_all(pipe, rows.TRAILER, relay)
                 start, self._handed_out = self._handed_out, cut
-                if not self._write_all(pipe, self.run.output.read(start, cut), relay):
+                if not self._write_all(pipe, output.read(start, cut), relay):
                     return False
         self._reply([], done)
-        return True
+        return not is_binary or self._write_all(pipe, rows.TRAILER, relay)
 
     def _write_all(self, pipe: int, data: bytes, relay: socket.socket) -> bool:
         rest = memoryview(data)
@@ -176,13 +198,15 @@ class Session:
             self.run.blame(message["start"], message["row"], message["column"], message["reason"])
         cuts = []
         if message.get("wants_chunks") and not self._has_told_caller:
-            self.run.output.arrange_by_column()
-            cuts = [cut for cut in self.run.output.wait(0, 0, 0)[0] if cut <= self._handed_out]
+            count = sum(cut <= self._handed_out for cut in self.run.output.cuts)
+            self.run.arrange_by_column()
+            cuts = self.run.output.cuts[:count]
         self._reply(cuts, True, self.run.failure if self._has_told_caller or has_bad_value else None)
         return True
 
-    def _reply(self, cuts: list[int], done: bool, failure: Error | None = None) -> None:
+    def _reply(self, cuts: list[int], done: bool, failure: Error | None = None, columns: Any = None) -> None:
         reply = {
+            "columns": columns,
             "cuts": cuts,
             "done": done,
             "failure": _fields(failure),

@@ -7,8 +7,8 @@ import psycopg
 import pyarrow as pa
 import pytest
 
-from stoperator.client.download import to_arrow, to_pandas
-from stoperator.errors import BadValue, DatabaseError, InvalidSource
+from stoperator.db.download import to_arrow, to_pandas
+from stoperator.errors import DatabaseError, InvalidSource
 
 ODD_SETTINGS = """
     SET DateStyle = 'SQL, DMY'; SET extra_float_digits = -10; SET client_encoding = LATIN1;
@@ -36,7 +36,7 @@ VALUES = {
     "'2024-01-01 05:30'::timestamptz": datetime(2024, 1, 1, tzinfo=UTC),
     "'23:59:59.5'::time": time(23, 59, 59, 500000),
     "make_interval(days => -1, hours => 2)": timedelta(hours=-22),
-    "'1 month 2 days'::interval": (1, 2, 0),
+    "'1 month 2 days'::interval": "1 mon 2 days",
     "'00000000-0000-0000-0000-00000000000a'::uuid": "00000000-0000-0000-0000-00000000000a",
     "'[1.10]'::jsonb": "[1.10]",
     "'10.0.0.1'::inet": "10.0.0.1",
@@ -71,8 +71,9 @@ def test_values_survive_odd_settings_which_stay_in_force(db):
     ("kind", "values"),
     [
         ("date", ["2024-01-31", "infinity", None, "-infinity"]),
-        ("timestamp", ["2024-01-31 10:00:00.000000", "infinity"]),
-        ("time", ["24:00:00", "10:00:00.000000"]),
+        ("timestamp", ["2024-01-31 10:00:00", "infinity", "0044-03-15 01:02:03.5 BC"]),
+        ("time", ["24:00:00", "10:00:00"]),
+        ("interval", ["-1 years -2 mons +3 days -04:05:06.5", "1 day", "00:00:00"]),
         ("numeric", ["NaN", "1.50", "Infinity", None]),
         ("numeric", ["1" * 80]),
     ],
@@ -89,11 +90,13 @@ def test_pandas_types_keep_every_value(db):
     assert series([2**63 - 1, None], "int8").tolist() == [2**63 - 1, pd.NA]
     assert series([True, None], "bool").dtype == "boolean"
     assert series([1.5, None], "float8").dtype == "float64"
-    assert list(map(str, series(["NaN", None], "float8"))) == ["nan", "<NA>"]
-    assert (series(["0.1", "0.25"], "numeric") * 2).sum() == Decimal("0.7")
-    assert series(["Infinity", "0.1", None], "numeric").tolist() == [Decimal("inf"), Decimal("0.1"), None]
+    assert (series([50000], "int4") ** 2).tolist() == [2_500_000_000]
+    assert series([0.1, 16777216, 1.2345678], "real").tolist() == [0.1, 16777216, 1.2345678]
+    assert series(["0.1", "-0.25", "Infinity"], "numeric").tolist() == [0.1, -0.25, math.inf]
+    assert series(["0.1234567890123456", None], "numeric").tolist() == [Decimal("0.1234567890123456"), None]
     assert series(["2024-01-31"], "date").tolist() == [date(2024, 1, 31)]
-    assert series(["10000-01-01"], "date")[0].year == 10000
+    assert series(["10000-01-01"], "date").tolist() == ["10000-01-01"]
+    assert to_pandas(db, "SELECT array['0044-03-15 BC'::date] AS x").x[0] == ["0044-03-15 BC"]
 
 
 def test_many_blocks_and_a_huge_field(db):
@@ -136,7 +139,6 @@ def test_settings_are_restored_inside_a_transaction(db):
         ("SELECT 1; SELECT 2", DatabaseError),
         ("SELECT point(1 / n, 0) FROM generate_series(0, 1) n", DatabaseError),
         ("CREATE TABLE t ()", InvalidSource),
-        ("VALUES ('{1}'::int[]), ('{{1}}')", BadValue),
     ],
 )
 def test_mistakes_leave_the_connection_usable(db, query, mistake):

@@ -1,0 +1,223 @@
+"""A function's results on their way to the output: they get their final columns, and the format that is loaded.
+
+A block of them is in COPY's binary format, and its layout says what its columns are. Where none are declared, the
+blocks wait until every instance has ended, since the last result may bring a new column or need a wider type.
+"""
+
+from __future__ import annotations
+
+import pickle
+import re
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from stoperator.engine import failures
+from stoperator.engine.instance import Instance, Origin
+from stoperator.engine.output import Block, Output
+from stoperator.engine.plan import Plan
+from stoperator.engine.spool import Span, Spool
+from stoperator.errors import Error, InvalidReturns
+from stoperator.guest import channel
+from stoperator.guest.codec import inference, rows
+from stoperator.guest.codec.buffers import TEXT
+from stoperator.guest.codec.inference import Guess
+from stoperator.guest.codec.storing import UnfitValue
+from stoperator.guest.codec.types import Column, copy_block
+
+_MOST_COLUMNS = 1600
+_NAME = re.compile("[^\0\ud800-\udfff]+")
+# Converting takes several times a block's size in memory.
+_SLICE_BYTES = 1 << 20
+
+
+class Layout(NamedTuple):
+    columns: tuple[Column, ...]
+    # Which of them are text for PostgreSQL to parse.
+    is_text: tuple[bool, ...]
+    # As in guest/results.py.
+    other_names: tuple[str, ...] | None
+    # Only where no columns are declared.
+    guesses: tuple[Guess, ...]
+    # The number of the block's first instance.
+    number: int
+
+    @property
+    def wires(self) -> list[pa.DataType]:
+        return [
+            TEXT if is_text else column.codec.wire
+            for column, is_text in zip(self.columns, self.is_text, strict=True)
+        ]
+
+
+def layout_of(sent: dict[str, Any], plan: Plan, number: int) -> Layout:
+    """The function is untrusted, so each type must be one that we know."""
+    is_text = tuple(map(bool, sent["is_text"]))
+    if plan.output:
+        names = sent["other_names"]
+        return Layout(
+            tuple(plan.typed_output), is_text, None if names is None else tuple(map(str, names)), (), number
+        )
+    inputs = {column.name: column for column in plan.typed_input}
+    columns, guesses = [], []
+    for name, *fields in sent["guesses"]:
+        guess = Guess(*fields)
+        if not _NAME.fullmatch(name) or len(name.encode()) > 63:
+            raise InvalidReturns(
+                f"{name!r:.200} cannot be the name of a column", hint="Give it 1 to 63 bytes of text."
+            )
+        if not inference.is_known(guess.form) or (guess.kept and guess.kept != inputs[name].form):
+            raise ValueError("a result has an unknown type")
+        columns.append(inputs[name] if guess.kept else Column(name, guess.form, guess.form))
+        guesses.append(guess)
+    return Layout(tuple(columns), is_text, None, tuple(guesses), number)
+
+
+class Results:
+    def __init__(self, plan: Plan, output: Output, spool: Spool) -> None:
+        self._plan = plan
+        self._output = output
+        self._spool = spool
+        self._lock = threading.Lock()
+        self._waiting: list[Span] = []
+        # By name: where it first stands, in the order of the instances, and its type so far.
+        self._found: dict[str, tuple[tuple[int, int, int], Guess]] = {}
+        # The first instance that has each set of other names, or the declared ones.
+        self._namings: dict[tuple[str, ...], Origin] = {}
+        self._undecided: list[Instance] = []
+        self.columns = plan.typed_output
+        # Of the inferred columns, those that keep the type of the input's.
+        self.kept: set[str] = set()
+        self.row_count = 0
+
+    def append(self, block: Block) -> None:
+        layout: Layout = block.layout
+        with self._lock:
+            self.row_count += block.row_count
+            if layout.guesses:
+                self._unite(block)
+            if layout.guesses or (layout.other_names and self._plan.skips_failures):
+                self._waiting.append(self._spool.append(pickle.dumps(block._replace(rows=bytes(block.rows)))))
+                return
+        self._write(block)
+
+    def _unite(self, block: Block) -> None:
+        layout: Layout = block.layout
+        for place, (column, guess) in enumerate(zip(layout.columns, layout.guesses, strict=True)):
+            rank = (layout.number, len(self._waiting), place)
+            first, so_far = self._found.get(column.name, (rank, guess))
+            try:
+                self._found[column.name] = min(first, rank), inference.united(so_far, guess)
+            except inference.Conflict as conflict:
+                origin, line = block.origin_of(guess.row)
+                message = f'row {line}, column "{column.name}": {channel.VALUE} {conflict}'
+                refusal = channel.Refusal("BadValue", message, inference.REMEDY, guess.example)
+                raise failures.placed(
+                    failures.of_function(refusal.outcome, self._plan), origin, self._plan
+                ) from None
+        if len(self._found) > _MOST_COLUMNS:
+            raise InvalidReturns(
+                f"the results have over {_MOST_COLUMNS} columns between them",
+                hint="Return a row for each value instead.",
+            )
+
+    def is_undecided(self, instance: Instance) -> bool:
+        """Takes one that has succeeded. If its columns went by position, that holds only while all results agree."""
+        if (names := instance.other_names) is None:
+            return False
+        with self._lock:
+            self._namings.setdefault(names, instance.origin)
+            if self._plan.skips_failures and names:
+                self._undecided.append(instance)
+                return True
+            if not self._plan.skips_failures:
+                self._refuse_mixed_names()
+        return False
+
+    def _refuse_mixed_names(self) -> None:
+        if len(self._namings) > 1:
+            names = [names for names in self._namings if names][-1]
+            raise failures.placed(self._renamed(names), self._namings[names], self._plan)
+
+    def _renamed(self, names: tuple[str, ...]) -> Error:
+        return failures.of_function(channel.renamed(names).outcome, self._plan)
+
+    def decide(self) -> list[tuple[Instance, Error | None]]:
+        """Once every instance has ended. Gives those that were undecided, each with its error if it has one."""
+        if () not in self._namings:
+            self._refuse_mixed_names()
+            return [(instance, None) for instance in self._undecided]
+        self._waiting.clear()
+        self.row_count -= sum(instance.rows_out for instance in self._undecided)
+        return [(instance, self._renamed(instance.other_names or ())) for instance in self._undecided]
+
+    def settle_columns(self) -> bool:
+        """False if no result has had any."""
+        inputs = {column.name: column for column in self._plan.typed_input}
+        found = [
+            (name, guess) for name, (_, guess) in sorted(self._found.items(), key=lambda item: item[1][0])
+        ]
+        self.kept = {name for name, guess in found if guess.kept}
+        self.columns = self.columns or [
+            inputs[name] if guess.kept else Column(name, guess.form, guess.form) for name, guess in found
+        ]
+        return bool(self.columns)
+
+    def write_waiting(self, stopping: threading.Event) -> None:
+        for span in self._waiting:
+            if stopping.is_set():
+                return
+            self._write(pickle.loads(self._spool.read(span)))
+
+    def _write(self, block: Block) -> None:
+        layout: Layout = block.layout
+        if not block.rows:
+            return
+        is_ready = list(layout.columns) == self.columns and not any(layout.is_text)
+        if is_ready and self._output.append_binary(block):
+            return
+        for part, stored in _decoded(block):
+            if list(layout.columns) != self.columns:
+                stored = self._conformed(part, stored)
+            is_binary, data = copy_block(self.columns, stored, self._output.takes_binary)
+            if not (is_binary and self._output.append_binary(part._replace(rows=data))):
+                self._output.append(
+                    part._replace(rows=copy_block(self.columns, stored, False)[1] if is_binary else data)
+                )
+
+    def _conformed(self, block: Block, stored: list[pa.Array]) -> list[pa.Array]:
+        layout: Layout = block.layout
+        given = {entry[0].name: entry for entry in zip(layout.columns, layout.guesses, stored, strict=True)}
+        try:
+            return [
+                inference.converted(*given[column.name], column)
+                if column.name in given
+                else pa.nulls(len(stored[0]), column.codec.wire)
+                for column in self.columns
+            ]
+        except UnfitValue as unfit:
+            origin, line = block.origin_of(unfit.row)
+            unfit.row = line - 1
+            refusal = channel.Refusal("BadValue", unfit.about(channel.VALUE), unfit.hint, unfit.value)
+            raise failures.placed(
+                failures.of_function(refusal.outcome, self._plan), origin, self._plan
+            ) from None
+
+    def as_text(self, binary: bytes) -> bytes:
+        stored = rows.decode(binary, [column.codec.wire for column in self.columns])
+        return bytes(copy_block(self.columns, stored, False)[1])
+
+
+def _decoded(block: Block) -> Iterator[tuple[Block, list[pa.Array]]]:
+    """A part at a time."""
+    wires, data = block.layout.wires, memoryview(block.rows)
+    ends = rows.row_ends(data, wires)
+    if len(ends) != block.row_count or ends[-1] != len(data):
+        raise ValueError("a frame's rows differ from its header")
+    step = max(len(ends) * _SLICE_BYTES // len(data), 1)
+    for first in range(0, len(ends), step):
+        start, some = int(ends[first - 1]) if first else 0, ends[first : first + step]
+        part = Block(data[start : some[-1]], block.origins_between(first, first + step), block.layout)
+        yield part, rows.decode(part.rows, wires, some - start)

@@ -1,0 +1,135 @@
+"""What each entry in the table of types can do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .buffers import BYTES, TEXT, Mask, Numbers, chosen, is_text, matches, spread
+
+INTEGERS = ("smallint", "integer", "bigint", "oid")
+FLOATS = ("real", "double precision")
+
+
+class Unfit(ValueError):
+    """Some value would not be the same in its column. `storing.store` finds out which."""
+
+    def __init__(self, problem: str, hint: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.hint = hint
+
+
+def refuse(where: Any, problem: str, hint: str) -> None:
+    if np.any(where):
+        raise Unfit(problem, hint)
+
+
+class Typed(NamedTuple):
+    """Arrow values, and their own PostgreSQL type. That tells a number or JSON that is held as text from text."""
+
+    values: pa.Array
+    type: str
+
+
+@dataclass(frozen=True)
+class Codec:
+    """One PostgreSQL type. Every method treats each value alike, whatever its neighbours are."""
+
+    name: str
+    oid: int | None = None
+    # Of a stored column. A number is as wide in COPY as it is here.
+    wire: pa.DataType = BYTES
+    # What `read` gives, unless a value needs more.
+    arrow: pa.DataType | None = TEXT
+    # As in numeric(12, 2).
+    modifiers: tuple[int, ...] = ()
+
+    def read(self, stored: pa.Array) -> pa.Array:
+        """As Arrow values, or as text if Arrow's type lacks one of them."""
+        return stored if is_text(stored) else self._read(stored)
+
+    def is_usual(self, values: pa.Array) -> bool:
+        """Whether `read` would give this type for any part of the same column."""
+        return bool(values.type == self.arrow)
+
+    def text(self, stored: pa.Array) -> pa.Array:
+        """As PostgreSQL prints them."""
+        return stored if is_text(stored) else self._text(stored)
+
+    def write(self, given: Typed, zone: str) -> pa.Array:
+        """As a stored column. `zone` is the session's. Raises Unfit if a value would change."""
+        if given.type != "text":
+            return self._write(given, zone)
+        # No other type has an empty value.
+        texts = pc.utf8_trim_whitespace(given.values)
+        return self._parse(pc.if_else(pc.equal(pc.binary_length(texts), 0), None, texts), zone)
+
+    def _read(self, stored: pa.Array) -> pa.Array:
+        return self._text(stored) if self.arrow == TEXT else stored
+
+    def _text(self, stored: pa.Array) -> pa.Array:
+        return stored.cast(TEXT)
+
+    def _write(self, given: Typed, zone: str) -> pa.Array:
+        raise Unfit(
+            f"is of type {given.type}, which the column's type, {self.name}, does not take",
+            "Convert it, or give the column another type.",
+        )
+
+    def _parse(self, texts: pa.Array, zone: str) -> pa.Array:
+        """By default that is left to PostgreSQL."""
+        return texts
+
+    @property
+    def has_spellings(self) -> bool:
+        """Whether values that Python holds as one may print differently, as 1.5 and 1.50 do."""
+        return False
+
+    def merged(self, parts: Sequence[tuple[Numbers, pa.Array]], count: int) -> pa.Array:
+        """One stored column from those of some of its rows each. The other rows are NULL."""
+        stored = self.concatenated([values for _, values in parts])
+        return spread(stored, np.concatenate([np.zeros(0, int), *(rows for rows, _ in parts)]), count)
+
+    def concatenated(self, parts: Sequence[pa.Array]) -> pa.Array:
+        if len(parts) == 1:
+            return parts[0]
+        if any(map(is_text, parts)):
+            parts = list(map(self.text, parts))
+        return pa.concat_arrays(parts) if parts else pa.nulls(0, self.wire)
+
+    def _either(
+        self, mask: Mask, if_true: Callable[[Numbers], pa.Array], if_false: Callable[[Numbers], pa.Array]
+    ) -> pa.Array:
+        """Each function writes the rows that it is given."""
+        sides = [(np.flatnonzero(mask), if_true), (np.flatnonzero(~mask), if_false)]
+        return self.merged([(rows, write(rows)) for rows, write in sides if len(rows)], len(mask))
+
+
+class Boolean(Codec):
+    def _read(self, stored: pa.Array) -> pa.Array:
+        return stored.cast(pa.bool_())
+
+    def _text(self, stored: pa.Array) -> pa.Array:
+        return self._read(stored).cast(TEXT)
+
+    def _write(self, given: Typed, zone: str) -> pa.Array:
+        values, own = given
+        if own in (*INTEGERS, *FLOATS):
+            refuse(
+                matches(values.cast(TEXT), "^([^01]|..)"),
+                "is neither true nor false",
+                "Give True or False, or 1 or 0.",
+            )
+        elif own != "boolean":
+            return super()._write(given, zone)
+        return values.cast(pa.int8())
+
+
+def signs(is_negative: Mask) -> pa.Array:
+    return chosen(is_negative, "-", "")

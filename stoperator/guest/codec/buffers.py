@@ -1,0 +1,144 @@
+"""Moves between numpy and Arrow with no loop over the values.
+
+Arrays are built from buffers, because pyarrow imports pandas as soon as it converts a Python value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+BYTES = pa.large_binary()
+TEXT = pa.large_string()
+
+Numbers = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+
+def is_text(values: pa.Array) -> bool:
+    return bool(values.type == TEXT)
+
+
+def whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(values, pa.ChunkedArray):
+        return values
+    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+
+
+def nulls_of(values: pa.Array) -> Mask | None:
+    return mask_of(values.is_null()) if values.null_count else None
+
+
+def mask_of(flags: pa.Array) -> Mask:
+    """NULL is false."""
+    mask: Mask = (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)
+    return mask
+
+
+def numbers_of(values: pa.Array) -> Numbers:
+    """NULL is zero."""
+    numbers: Numbers = (values.fill_null(0) if values.null_count else values).to_numpy()
+    return numbers
+
+
+def offsets_of(values: pa.Array) -> Numbers:
+    return np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset)
+
+
+def buffer_of(values: pa.Array) -> Numbers:
+    """The bytes that `offsets_of` points into."""
+    return np.frombuffer(values.buffers()[2] or b"", np.uint8)
+
+
+def content_of(values: pa.Array) -> Numbers:
+    """The values' bytes, end to end."""
+    offsets = offsets_of(values)
+    return buffer_of(values)[offsets[0] : offsets[-1]]
+
+
+def validity(nulls: Mask | None) -> pa.Buffer | None:
+    return None if nulls is None else pa.py_buffer(np.packbits(~nulls, bitorder="little"))
+
+
+def array(numbers: Numbers, nulls: Mask | None = None) -> pa.Array:
+    buffers = [validity(nulls), pa.py_buffer(np.ascontiguousarray(numbers))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
+
+
+def strings(data: Any, offsets: Numbers, nulls: Mask | None = None, kind: pa.DataType = BYTES) -> pa.Array:
+    buffers = [validity(nulls), pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(kind, len(offsets) - 1, buffers)
+
+
+def records(items: Numbers, nulls: Mask | None = None) -> pa.Array:
+    """The bytes of each item of a numpy array, or of each row of a matrix."""
+    size = items.itemsize * (items.shape[1] if items.ndim > 1 else 1)
+    return strings(items.reshape(-1).view(np.uint8), np.arange(len(items) + 1) * size, nulls)
+
+
+def cut_out(
+    data: Any, starts: Numbers, ends: Numbers, nulls: Mask | None = None, order: Numbers | None = None
+) -> pa.Array:
+    """The parts of `data` between each start and its end. They must be in order, which `order` may then change."""
+    # Seen as one array, the data alternates between our parts and all that lies between them.
+    offsets = np.zeros(2 * len(starts) + 1, np.int64)
+    offsets[1::2], offsets[2::2] = starts, ends
+    # The positions may come from a script, and Arrow does not check them.
+    if offsets[-1] > len(data) or (offsets[1:] < offsets[:-1]).any():
+        raise ValueError("a value reaches outside its row")
+    return strings(data, offsets).take(
+        array(np.arange(1, len(offsets), 2) if order is None else 2 * order + 1, nulls)
+    )
+
+
+def spread(values: pa.Array, rows: Numbers, count: int) -> pa.Array:
+    """`count` values, with these in the given rows and NULL in the others."""
+    if len(rows) == count and (rows[1:] > rows[:-1]).all():
+        return values
+    places = np.full(count, -1)
+    places[rows] = np.arange(len(rows))
+    return values.take(array(places, places < 0))
+
+
+def at_every_byte(data: Any, kind: Any) -> Numbers:
+    """A view with a value of this big-endian type at each position, aligned or not."""
+    stored = np.dtype(kind).newbyteorder(">")
+    return np.ndarray(max(len(data) - stored.itemsize + 1, 0), stored, data, strides=(1,))
+
+
+def gather(data: Any, positions: Numbers, kind: Any, nulls: Mask | None = None) -> Numbers:
+    """The values at `positions`, and zero where `nulls`."""
+    if nulls is None:
+        return at_every_byte(data, kind)[positions].astype(kind)
+    values = np.zeros(len(positions), kind)
+    present = np.flatnonzero(~nulls)
+    values[present] = at_every_byte(data, kind)[positions[present]]
+    return values
+
+
+def joined(*parts: pa.Array | str | bytes, kind: pa.DataType = TEXT) -> pa.Array:
+    """Row by row. It is NULL where any part is."""
+    pieces = [part if isinstance(part, pa.Array) else pa.scalar(part, kind) for part in (*parts, "")]
+    return pc.binary_join_element_wise(*pieces)
+
+
+def chosen(mask: Mask, if_true: pa.Array | str, if_false: pa.Array | str) -> pa.Array:
+    sides = (pa.scalar(side, TEXT) if isinstance(side, str) else side for side in (if_true, if_false))
+    return pc.if_else(pa.array(mask), *sides)
+
+
+def matches(values: pa.Array, pattern: str) -> Mask:
+    return mask_of(pc.match_substring_regex(values, pattern))
+
+
+def changed(texts: pa.Array, mask: Mask, change: Callable[[str], str]) -> pa.Array:
+    """For the few values that need Python."""
+    if not mask.any():
+        return texts
+    new = pa.array(map(change, texts.filter(mask).to_pylist()), TEXT)
+    return pc.replace_with_mask(texts, pa.array(mask), new)

@@ -1,0 +1,35 @@
+"""Random generators that a function has captured. Every AMP gets a copy, which would draw the same numbers."""
+
+from __future__ import annotations
+
+import hashlib
+import random
+from typing import Any
+
+import numpy as np
+
+
+def is_generator(value: object) -> bool:
+    return isinstance(value, random.Random | np.random.Generator | np.random.RandomState)
+
+
+class Streams:
+    def __init__(self, generators: list[Any]) -> None:
+        self._generators = [(generator, _first_draw(generator)) for generator in generators]
+
+    def __bool__(self) -> bool:
+        return bool(self._generators)
+
+    def start(self, label: bytes) -> None:
+        """Gives each generator a stream that depends only on its state when it was shipped, and on `label`."""
+        for generator, origin in self._generators:
+            seed = hashlib.sha256(origin + label).digest()
+            words = np.frombuffer(seed, np.uint32)
+            if isinstance(generator, np.random.Generator):
+                generator.bit_generator.state = type(generator.bit_generator)(words).state
+            else:
+                generator.seed(seed if isinstance(generator, random.Random) else words)
+
+
+def _first_draw(generator: Any) -> bytes:
+    return bytes(generator.randbytes(32) if isinstance(generator, random.Random) else generator.bytes(32))
