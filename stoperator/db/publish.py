@@ -85,14 +85,8 @@ def kept_types(connection: Connection, name: TableName, if_exists: str) -> dict[
     return dict(columns_of(connection, str(name))) if keeps_types else {}
 
 
-def publish(
-    connection: Connection, name: TableName | WrittenTable, rows: Rows | bool, if_exists: str = "fail"
-) -> int:
+def publish(connection: Connection, name: TableName, rows: Rows, if_exists: str) -> int:
     """Gives the number of rows. Call it in a transaction. A table that exists keeps all that hangs on it."""
-    if isinstance(name, WrittenTable):
-        # As the runner of jobs calls it.
-        return publish(connection, name.name, name.rows, "append" if rows else "replace")
-    assert isinstance(rows, Rows)
     while (found := existing_target(connection, name, if_exists)) is None:
         if _create(connection, name, rows.columns):
             return rows.fill(name.identifier)

@@ -47,7 +47,7 @@ class Rehearsal:
 
     def publish(self, step: Step, table: WrittenTable) -> tuple[str, int]:
         """Gives the table that has the rows, and their number. One that exists is neither written nor locked."""
-        if_exists = "append" if step.is_appending else "replace"
+        if_exists = step.task.get("mode", "replace")
         if existing_target(self.connection, table.name, if_exists) is None:
             self._made.add(table.name)
         elif table.name not in self._made:

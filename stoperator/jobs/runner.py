@@ -225,7 +225,7 @@ def _published(step: Step, task_run_id: str) -> dict[str, int]:
     with step.underway(), WORK[step.task.kind](step) as tables, step.connection.transaction():
         for table in tables:
             name = shown_name(table.name, step.job)
-            rows[name] = publish(step.connection, table, step.is_appending)
+            rows[name] = publish(step.connection, table.name, table.rows, step.task.get("mode", "replace"))
         step.check_time()
         has_appended = step.has_appended or (step.is_appending and any(rows.values()))
         outcome = {"state": "succeeded", "rows": sum(rows.values()) if rows else None}
