@@ -25,8 +25,8 @@ from stoperator.client.local_files import FilePath, check_path, path_list
 from stoperator.client.trial import Trial, files_named_in, image_for
 from stoperator.db.download import to_pandas
 from stoperator.db.names import match_name
-from stoperator.errors import ConflictingArguments, InputFileError, MissingFile, WrongValue
 from stoperator.db.upload import upload
+from stoperator.errors import ConflictingArguments, InputFileError, MissingFile, WrongValue
 from stoperator.harmless import harmless
 from stoperator.readers.options import Options
 from stoperator.readers.reader import read
