@@ -2,6 +2,7 @@
 
 import dis
 import io
+import json
 import linecache
 import marshal
 import random
@@ -20,10 +21,12 @@ import cloudpickle
 import numpy.random
 
 from stoperator.errors import FunctionUnavailable
+from stoperator.guest.channel import FUNCTION_FILE
+from stoperator.guest.forking.preloading import is_safe
 from stoperator.guest.streams import is_generator
 from stoperator.resources import PACKAGE
 
-_NAME = "stoperator_function"
+_NAME = FUNCTION_FILE.removesuffix(".pickle")
 COMMAND = f"python3 {_NAME}.py"
 # Pickled code runs only under the version that wrote it.
 PYTHON = sysconfig.get_python_version()
@@ -42,16 +45,19 @@ from stoperator_guest import channel
 pipes = channel.take_over()
 from stoperator_guest.functions import main
 
-main({job!r}, __file__.removesuffix("py") + "pickle", *pipes)
+main(__file__.removesuffix("py") + "pickle", *pipes)
 """
 _GUEST_NEEDS = {
     "cloudpickle",
     "difflib",
+    "uuid",
+    "zoneinfo",
     "numpy.random",
     "pandas",
     "pyarrow.compute",
     "pyarrow.pandas_compat",
 }
+_AT_HAND = {"cloudpickle", "numpy", "pandas", "pyarrow", *sys.stdlib_module_names}
 # The header of PEP 552 for bytecode that is not compared with its source.
 _UNCHECKED_BYTECODE = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
 # Those behind `random.random` and `numpy.random.rand`, which every process has for itself.
@@ -85,9 +91,13 @@ def pack(function: object, job: Job) -> dict[str, Any]:
             f"the function cannot be shipped: {error}",
             hint="It must not use a connection, an open file, a lock or a stoperator DataFrame from outside itself.",
         ) from error
-    described = job._asdict() | {"python": PYTHON, "sources": pickler.sources}
-    script = _SCRIPT.format(job=described, modules=sorted(pickler.modules | _GUEST_NEEDS))
-    return {f"{_NAME}.py": script.encode(), f"{_NAME}.zip": _guest(), f"{_NAME}.pickle": file.getbuffer()}
+    # Last, since only now are the sources known. Its length follows it.
+    described = json.dumps(job._asdict() | {"python": PYTHON, "sources": pickler.sources}).encode()
+    file.write(described + len(described).to_bytes(8))
+    # Calls that preload the same modules share a warm interpreter.
+    libraries = {name for name in pickler.modules if is_safe(name) and name.partition(".")[0] not in _AT_HAND}
+    script = _SCRIPT.format(modules=sorted(libraries | _GUEST_NEEDS))
+    return {f"{_NAME}.py": script.encode(), f"{_NAME}.zip": _guest(), FUNCTION_FILE: file.getbuffer()}
 
 
 @cache

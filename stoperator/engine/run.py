@@ -11,14 +11,13 @@ from stoperator.engine.amp import Duty
 from stoperator.engine.crew import Backlog, Crew
 from stoperator.engine.instance import Instance
 from stoperator.engine.intake import Intake
-from stoperator.engine.output import Output
 from stoperator.engine.plan import Plan
 from stoperator.engine.pump import Bell
 from stoperator.engine.results import Results
 from stoperator.engine.site import Site
 from stoperator.engine.spool import Budget, Spool
 from stoperator.engine.wire.escapes import as_printed
-from stoperator.engine.wire.faults import OutputFault
+from stoperator.engine.wire.faults import Block, OutputFault
 from stoperator.errors import BadValue, Error, InvalidReturns, PartitionsSkipped, TimeLimitExceeded
 
 _PROGRESS_SECONDS = 0.25
@@ -137,10 +136,19 @@ class Run:
 
     def instance_ended(self, instance: Instance, error: Error | None) -> None:
         instance.input.clear()
-        if error or not (
-            self._results and instance.exit_status == 0 and self._results.is_undecided(instance)
-        ):
-            self._record(instance, error)
+        if error is None and self._results and instance.exit_status == 0:
+            with self._failing_on_error():
+                if self._results.is_undecided(instance):
+                    return
+        self._record(instance, error)
+
+    def append(self, block: Block) -> None:
+        if self._results is None:
+            self.output.append(block)
+            return
+        # What goes wrong between results is no fault of the instance that happens to be running.
+        with self._failing_on_error():
+            self._results.append(block)
 
     def _record(self, instance: Instance, error: Error | None) -> None:
         if error is None:
@@ -161,18 +169,7 @@ class Run:
     def _work(self, number: int, bell: Bell, backlog: Backlog) -> None:
         stopping = self._crew.stopping
         with self._failing_on_error():
-            self._site.serve(
-                Duty(
-                    number,
-                    self.plan,
-                    self._spool,
-                    self._results or self.output,
-                    self,
-                    stopping,
-                    bell,
-                    backlog,
-                )
-            )
+            self._site.serve(Duty(number, self.plan, self._spool, self, self, stopping, bell, backlog))
 
     def _row_counts(self) -> records.Record:
         return {"rows_in": self._intake.row_count, "rows_out": (self._results or self.output).row_count}

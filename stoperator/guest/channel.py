@@ -18,6 +18,8 @@ from typing import Any, BinaryIO
 
 # Written to stderr when an instance ends, which tells whose each part of the log is, and who crashed.
 END_OF_LOG = b"\0stoperator\0"
+# The shipped file that holds the function. Only a fork reads it, so one warm interpreter serves any function.
+FUNCTION_FILE = "stoperator_function.pickle"
 VALUE = "\0"
 
 LENGTHS = struct.Struct("<QQ")

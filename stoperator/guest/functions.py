@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import linecache
 import os
 import pickle
@@ -61,8 +62,9 @@ def _partition(reader: Reader, job: dict[str, Any]) -> Arguments:
 _ARGUMENTS = {"groups": _group, "batches": _batches, "rows": _rows, "partitions": _partition}
 
 
-def main(job: dict[str, Any], pickled: str, stream: BinaryIO, sink: BinaryIO) -> None:
-    """client/shipping.py writes `job`. `pickled` is the path of the function's file."""
+def main(pickled: str, stream: BinaryIO, sink: BinaryIO) -> None:
+    """`pickled` is the path of the file that client/shipping.py has written."""
+    job = _job_in(pickled)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     _cache_sources(job["sources"])
     with stream, sink:
@@ -103,10 +105,18 @@ def main(job: dict[str, Any], pickled: str, stream: BinaryIO, sink: BinaryIO) ->
     os._exit(0)
 
 
-def _cache_sources(sources: dict[str, dict[int, str]]) -> None:
+def _job_in(pickled: str) -> dict[str, Any]:
+    with open(pickled, "rb") as file:
+        file.seek(-8, os.SEEK_END)
+        size = int.from_bytes(file.read(), "big")
+        file.seek(-8 - size, os.SEEK_END)
+        return dict(json.loads(file.read(size)))
+
+
+def _cache_sources(sources: dict[str, dict[str, str]]) -> None:
     """For tracebacks and warnings. With no time of change, Python never looks for the file itself."""
     for file, known in sources.items():
-        lines = [known.get(number, "\n") for number in range(1, max(known, default=0) + 1)]
+        lines = [known.get(str(number), "\n") for number in range(1, max(map(int, known), default=0) + 1)]
         linecache.cache[file] = (0, None, lines, file)
 
 

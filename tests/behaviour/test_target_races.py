@@ -73,7 +73,7 @@ def test_a_later_call_appends_by_name(operator, behind, isolation):
     assert rows(operator) == [(1, "x", "default")]
 
 
-@pytest.mark.parametrize("way", ["superuser", "ordinary"], indirect=True)
+@DATABASE_WAYS
 def test_a_later_call_casts_and_obeys_rules(operator, behind):
     operator.execute("""CREATE TABLE t (n int); CREATE TABLE copies (n int);
         CREATE RULE r AS ON INSERT TO t DO ALSO INSERT INTO copies VALUES (new.n)""")

@@ -288,6 +288,14 @@ def test_a_function_that_cannot_travel_says_why(context, sales, monkeypatch):
         sales().map_batches(lambda batch: batch, "*", on_error="skip")
 
 
+def test_functions_share_a_warm_interpreter_and_each_runs_its_own_code(context):
+    data = DataFrame.from_query("SELECT 1")
+    results = [
+        data.map_batches(lambda batch, n=n: (n, id(pd)), amps=1).to_pandas().iloc[0].tolist() for n in (1, 2)
+    ]
+    assert results == [[1, results[0][1]], [2, results[0][1]]]
+
+
 def test_no_rows_call_nothing(context):
     assert (
         rows(DataFrame.from_query("SELECT 1 AS k WHERE false").groupby("k").apply(lambda group: 1 / 0, "*"))

@@ -65,6 +65,12 @@ class Interpreter:
         self.own_pids = set(descendants(self.host.pid))
         return True
 
+    def replace_file(self, file: Path) -> None:
+        """In each folder that has one of its name. Its forks reach them through symbolic links."""
+        for own in list((self._folder / "files").rglob(file.name)):
+            own.unlink()
+            own.hardlink_to(file)
+
     def _launch(self, launcher: HostLauncher, variables: Mapping[str, str]) -> LocalProcess:
         """From a thread that lasts as long as we do: the confinement dies with the thread that started it."""
         started: Future[LocalProcess] = Future()

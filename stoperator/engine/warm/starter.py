@@ -13,6 +13,7 @@ from stoperator.engine.plan import Plan
 from stoperator.engine.warm.command import server_command
 from stoperator.engine.warm.interpreter import ForkedProcess, HostLauncher, Interpreter
 from stoperator.engine.warm.pool import POOL
+from stoperator.guest.channel import FUNCTION_FILE
 
 
 class Starter:
@@ -47,13 +48,19 @@ class Starter:
         plan, launcher = self._plan, self._launcher
         if self._command is None or not isinstance(launcher, HostLauncher):
             return None
+        has_function = plan.protocol == "frames" and (self._files / FUNCTION_FILE).exists()
+        files = frozenset(
+            file.name if has_function and file.name == FUNCTION_FILE else file for file in plan.files
+        )
         # All that the interpreter and its confinement were made from. Secrets are among the variables.
         self._key = (
-            plan.owner, plan.environment, self._command, frozenset(plan.files), tuple(plan.folders),
+            plan.owner, plan.environment, self._command, files, tuple(plan.folders),
             replace(plan.limits, timeout=0), repr(plan.access), frozenset(variables.items()), type(launcher),
             _last_install(),
         )  # fmt: skip
         if idle := POOL.take(self._key):
+            if has_function:
+                idle.replace_file(self._files / FUNCTION_FILE)
             return idle
         interpreter, is_ready = POOL.new(), False
         try:

@@ -163,7 +163,8 @@ def passed_through(values: Values, own: Guess, given: Input, takes_floats: bool 
             return respelled(store(values, given.column, "UTC"), given)
     with suppress(UnfitValue, pa.ArrowException):
         if isinstance(codec, Array) and own.own != "text":
-            mine, theirs = store(values, given.column, "UTC"), given.stored
+            mine = store(values, given.column, "UTC")
+            theirs = codec.text(given.stored) if buffers.is_text(mine) else given.stored
         else:
             form = codec_of(own.form)
             mine = form.read(store(values, Column("", own.form, own.form), "UTC"))
