@@ -47,7 +47,7 @@ BEGIN
 
     IF has_engine THEN
         FOR role IN
-            SELECT name FROM unnest(ARRAY['pg_execute_server_program', 'pg_read_all_settings']) AS name
+            SELECT name FROM unnest(ARRAY['pg_execute_server_program', 'pg_read_all_settings', 'pg_write_server_files']) AS name
             WHERE NOT pg_has_role('sto_owner', name, 'USAGE')
         LOOP
             BEGIN

@@ -11,13 +11,14 @@ from stoperator.engine.amp import Duty
 from stoperator.engine.crew import Backlog, Crew
 from stoperator.engine.instance import Instance
 from stoperator.engine.intake import Intake
+from stoperator.engine.output import Block, Output
 from stoperator.engine.plan import Plan
 from stoperator.engine.pump import Bell
 from stoperator.engine.results import Results
 from stoperator.engine.site import Site
 from stoperator.engine.spool import Budget, Spool
 from stoperator.engine.wire.escapes import as_printed
-from stoperator.engine.wire.faults import Block, OutputFault
+from stoperator.engine.wire.faults import OutputFault
 from stoperator.errors import BadValue, Error, InvalidReturns, PartitionsSkipped, TimeLimitExceeded
 
 _PROGRESS_SECONDS = 0.25

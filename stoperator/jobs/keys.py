@@ -42,6 +42,7 @@ READING: dict[str, Check] = {
     "skip_rows": at_least(0),
     "encoding": text,
     "date_order": one_of("dmy", "mdy", "ymd"),
+    "latest_year": at_least(1000),
     "decimal": one_of(".", ","),
     "text_columns": list_of(text),
     "sheet": text,

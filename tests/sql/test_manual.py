@@ -44,7 +44,10 @@ def test_the_page_of_errors_lists_every_class_with_its_sqlstate():
     classes = [
         value
         for value in vars(errors).values()
-        if isinstance(value, type) and errors.Error in value.__mro__[1:]
+        if isinstance(value, type)
+        and errors.Error in value.__mro__[1:]
+        # python.md lists these, by teradataml's numbers.
+        and not issubclass(value, errors.ArgumentError)
     ]
     assert sorted(listed) == sorted((kind.sqlstate or "", kind.__name__) for kind in classes)
     assert all(type(errors.with_sqlstate(code, "")).__name__ == name for code, name in listed if code)

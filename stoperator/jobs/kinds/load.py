@@ -162,7 +162,12 @@ def _united(step: Step, stages: Sequence[str], sources: Sequence[Source]) -> str
         {column.name.lower(): column.name for column in columns_of(step.connection, stage)}
         for stage in stages
     ]
-    for spelling, source in zip(spellings, sources, strict=True):
+    for spelling, stage, source in zip(spellings, stages, sources, strict=True):
+        if len(spelling) < len(columns_of(step.connection, stage)):
+            raise InvalidTarget(
+                f"{source.name} has columns that differ only in letter case, so they cannot be matched with other files'",
+                hint="Rename one of them, or leave into out for a table a file.",
+            )
         if odd := spelling.keys() ^ spellings[0].keys():
             raise InvalidTarget(
                 f"{sources[0].name} and {source.name} have different columns: only one has {', '.join(sorted(odd))}",
