@@ -8,23 +8,27 @@ Exits 1 if a target is missed. docs/performance.md explains the figures.
 
 import argparse
 import os
+from functools import partial
 
-from benchmarks import cluster, functions, interfaces, lines, script_task, shapes, transfer
+from benchmarks import cluster, functions, interfaces, lines, script_task, shapes, tables, transfer
 from benchmarks.bench import Bench
 from stoperator.admin.embedded import database_url
 
 BENCHMARKS = {
     "stream": lines.stream,
     "one-row": lines.one_row,
-    "batches": functions.batches,
+    "batches": partial(tables.tables, names=list(tables.SHAPES)[:3]),
+    "types": partial(tables.tables, names=list(tables.SHAPES)[3:]),
     "fits": functions.fits,
     "small-groups": functions.small_groups,
+    "model": functions.model,
     "transfer": transfer.transfer,
     "script-task": script_task.script_task,
     "interfaces": interfaces.interfaces,
     "options": shapes.options,
     "inputs": shapes.inputs,
     "growth": shapes.growth,
+    "function-growth": tables.growth,
     "dask": cluster.dask,
 }
 

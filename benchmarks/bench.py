@@ -116,9 +116,11 @@ class Bench:
             print(f"  {name:<44}{min(taken):9.3f} s   ({details})", flush=True)
         return {name: min(taken) for name, taken in timings.items()}
 
-    def target(self, times: dict[str, float], ours: str, peer: str, ratio: float) -> None:
+    def target(self, times: dict[str, float], ours: str, peer: str, ratio: float | None) -> None:
         """`ours` must be at least `ratio` times as fast as `peer`."""
-        if peer in times:
+        if peer in times and ratio is None:
+            print(f"  {ours}: {times[peer] / times[ours]:.2f}x the speed of {peer}", flush=True)
+        elif peer in times and ratio:
             reached = times[peer] / times[ours]
             self.misses += reached < ratio
             verdict = "met" if reached >= ratio else "MISSED"

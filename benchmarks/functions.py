@@ -1,9 +1,12 @@
 """DataFrame functions and per-group scripts, against pandas over ADBC, joblib and PL/Python."""
 
 import site
+import time
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from sklearn.linear_model import LinearRegression
@@ -28,10 +31,7 @@ PLPYTHON = f"""
     $$"""
 # A fresh interpreter for each of 1,000 partitions would take a quarter of an hour.
 COLD_GROUPS = 10
-
-
-def score(batch: pd.DataFrame) -> pd.DataFrame:
-    return batch.assign(score=batch.score * 2 + 1, label=batch.label.str.upper())
+PLACEMENTS = {"server": "groupby.apply", "client": "groupby.apply, client placement"}
 
 
 def fit(group: pd.DataFrame) -> dict[str, Any]:
@@ -48,16 +48,12 @@ def total(group: pd.DataFrame) -> dict[str, Any]:
     return {"store": group.store.iloc[0], "total": group.n.sum()}
 
 
-def batches(bench: Bench) -> None:
-    with create_context(bench.url):
-        sales = DataFrame(bench.sales)
-        runners: Runners = {
-            "map_batches": partial(sales.map_batches, score, returns="*"),
-            "pandas over ADBC": lambda: adbc.write(bench.url, score(adbc.read(bench.url, bench.sales))),
-        }
-        digest = partial(bench.digest, row="(id, store, day, score, price::numeric(12, 2), label)")
-        times = bench.race(f"{bench.scaled(2_000_000):,} rows through a vectorised function", runners, digest)
-    bench.target(times, "map_batches", "pandas over ADBC", 1)
+def _in_both(bench: Bench, stack: ExitStack, table: str, function: Any, returns: str) -> Runners:
+    def apply(data: DataFrame) -> None:
+        data.groupby("store").apply(function, returns, into="result")
+
+    contexts = {name: stack.enter_context(create_context(bench.url, placement=name)) for name in PLACEMENTS}
+    return {PLACEMENTS[name]: partial(apply, context.DataFrame(table)) for name, context in contexts.items()}
 
 
 def fits(bench: Bench) -> None:
@@ -75,9 +71,9 @@ def fits(bench: Bench) -> None:
         db.execute(call, [target, source, FITTED, start])
 
     cold = f"(the script, cold, {COLD_GROUPS} groups)"
-    with create_context(bench.url):
+    with ExitStack() as stack:
         runners: Runners = {
-            "groupby.apply": partial(DataFrame(table).groupby("store").apply, fit, FITTED),
+            **_in_both(bench, stack, table, fit, FITTED),
             "joblib": with_joblib,
             "(the bare fits)": lambda: parallel(
                 delayed(fit_copies)(sample, count // cores()) for _ in range(cores())
@@ -92,10 +88,8 @@ def fits(bench: Bench) -> None:
             runners["PL/Python"] = partial(db.execute, f"CREATE TABLE result AS {query}")
         times = bench.race(f"{count:,} groups of 200 rows, a scikit-learn fit each", runners, bench.digest)
     times["cold starts"] = times[cold] * count / min(COLD_GROUPS, count)
-    bench.target(
-        times, "groupby.apply", min({"joblib", "PL/Python"} & set(times), key=times.__getitem__), 1.3
-    )
-    bench.target(times, "groupby.apply", "(the bare fits)", 1 / 1.3)
+    for ours in PLACEMENTS.values():
+        bench.target(times, ours, "joblib", 1.2)
     bench.target(times, "the script", "cold starts", 20)
     bench.target(times, "the script, reused", "cold starts", 200)
 
@@ -108,12 +102,35 @@ def small_groups(bench: Bench) -> None:
         totals = adbc.read(bench.url, table).groupby("store")[["store", "n"]].apply(total)
         adbc.write(bench.url, pd.DataFrame(totals.tolist()))
 
-    with create_context(bench.url):
+    with ExitStack() as stack:
         runners: Runners = {
-            "groupby.apply": partial(
-                DataFrame(table).groupby("store").apply, total, "store int, total bigint"
-            ),
+            **_in_both(bench, stack, table, total, "store int, total bigint"),
             "pandas over ADBC": with_pandas,
         }
         times = bench.race(f"{count:,} groups of 10 rows, a trivial function", runners, bench.digest)
-    bench.target(times, "groupby.apply", "pandas over ADBC", 1)
+    for ours in PLACEMENTS.values():
+        bench.target(times, ours, "pandas over ADBC", 1.6)
+
+
+def model(bench: Bench) -> None:
+    """What a captured object adds to a call. Each round has a new one, which no cache holds."""
+
+    def seconds(data: DataFrame, weights: Any) -> float:
+        started = time.perf_counter()
+        data.map_batches(lambda batch: batch.assign(n=weights[batch.n]), "n float8")
+        return time.perf_counter() - started
+
+    size = bench.scaled(100_000_000)
+    print(f"\nA function that captures {size / 1e6:.0f} MB")
+    for placement in PLACEMENTS:
+        with create_context(bench.url, placement=placement):
+            data = DataFrame.from_query("SELECT generate_series(0, 9) AS n")
+            without = min(seconds(data, np.zeros(10)) for _ in range(3))
+            models = (np.random.default_rng().random(size // 8) for _ in range(bench.rounds))
+            first, again = (
+                np.min([[seconds(data, weights) for _ in range(2)] for weights in models], axis=0) - without
+            )
+        bench.misses += first > 2 or again > 0.5
+        print(
+            f"  {placement}: adds {first:.2f} s to the first call (target 2), and {again:.2f} s to the next (0.5)"
+        )

@@ -102,7 +102,7 @@ def growth(bench: Bench) -> None:
     print("\nGrowth, through cat. Memory is that of the engine's two processes, summed")
     for title, call in calls.items():
         bench.db.execute("DROP TABLE result")
-        seconds, peak = with_peak_memory(call, _engine(bench))
+        seconds, peak = with_peak_memory(call, engine_processes(bench))
         bench.misses += peak > 300e6
         print(
             f"  {title:<44}{seconds:9.3f} s   {peak / 1e6:.0f} MB at the peak (target: under 300)", flush=True
@@ -110,7 +110,7 @@ def growth(bench: Bench) -> None:
     bench.db.execute(f"DROP TABLE result, {large}")
 
 
-def _engine(bench: Bench) -> list[psutil.Process]:
+def engine_processes(bench: Bench) -> list[psutil.Process]:
     [(data,)] = bench.db.execute("SHOW data_directory")
     processes = psutil.process_iter(["cmdline", "cwd"])
     return [

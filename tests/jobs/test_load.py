@@ -105,6 +105,9 @@ def test_a_folders_files_go_into_one_table_by_name(load, write, rows):
     write("data/c.csv", "id,n\n1,1\n")
     with pytest.raises(JobFailed, match="only one has day"):
         load("data", into="t")
+    write("data/c.csv", "id,ID,n,day\n1,2,1,\n")
+    with pytest.raises(JobFailed, match="differ only in letter case"):
+        load("data", into="t")
     assert len(rows("TABLE t")) == 2
 
 
