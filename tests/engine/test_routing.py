@@ -4,6 +4,7 @@ import json
 from itertools import pairwise
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -37,10 +38,12 @@ class Received:
 
 def route(distribution, rows, cuts=(), amps=1):
     received = Received()
-    router = router_for(SimpleNamespace(distribution=distribution, amps=amps, wire=Wire()), received)
+    router = router_for(
+        SimpleNamespace(distribution=distribution, amps=amps, wire=Wire(), protocol="lines"), received
+    )
     for start, stop in pairwise([0, *sorted(cuts), None]):
         if block := b"".join(rows[start:stop]):
-            router.route(block)
+            router.route(block, np.cumsum(list(map(len, rows[start:stop]))))
     # The source may yet fail, so the last instance must not see its input end.
     assert not any(instance.input_is_complete for instance in list(received.rows)[-1:])
     router.end()

@@ -3,7 +3,12 @@
 import pytest
 
 from stoperator import errors
-from stoperator.guest.channel import LENGTHS, frame
+from stoperator.guest import channel
+from stoperator.guest.channel import LENGTHS
+
+
+def frame(*parts):
+    return b"".join(channel.frame(*parts))
 
 
 def write(kind="integer", name="n"):

@@ -184,7 +184,7 @@ def test_declared_columns_are_matched_by_name_and_checked(task, rows, columns):
         'the script wrote the undeclared column "scor"',
         'the script wrote two columns for "n"',
         "row 2, column \"day\": '03/02/24' is an ambiguous date",
-        "row 2, column \"n\": '1.152921504606847e+18' is an integer of ",
+        'row 2, column "n": 1.152921504606847e+18 is an integer of 2^',
     ]
     assert columns() == {"n": "bigint", "day": "date", "score": "real"}
     assert [tuple(map(str, row)) for row in rows()] == [(str(10**15), "2024-01-02", "None"), ("None",) * 3]

@@ -91,6 +91,10 @@ class Codec:
         """Whether values that Python holds as one may print differently, as 1.5 and 1.50 do."""
         return False
 
+    def comparable(self, *stored: pa.Array) -> list[pa.Array]:
+        """Stored columns in a form in which values are equal if Python holds them as one."""
+        return list(map(self.text, stored))
+
     def merged(self, parts: Sequence[tuple[Numbers, pa.Array]], count: int) -> pa.Array:
         """One stored column from those of some of its rows each. The other rows are NULL."""
         stored = self.concatenated([values for _, values in parts])

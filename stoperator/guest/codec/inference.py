@@ -165,6 +165,10 @@ def passed_through(values: Values, own: Guess, given: Input, takes_floats: bool 
         if isinstance(codec, Array) and own.own != "text":
             mine = store(values, given.column, "UTC")
             theirs = codec.text(given.stored) if buffers.is_text(mine) else given.stored
+        elif isinstance(codec, Numeric) and own.form.startswith("numeric"):
+            mine, theirs = codec.comparable(
+                store(values, Column("", "numeric", "numeric"), "UTC"), given.stored
+            )
         else:
             form = codec_of(own.form)
             mine = form.read(store(values, Column("", own.form, own.form), "UTC"))
@@ -202,36 +206,33 @@ def _seen_as(given: Input, own: str, takes_floats: bool) -> pa.Array | None:
 def respelled(stored: pa.Array, given: Input) -> pa.Array:
     """Python holds `3 days` and `72:00:00` as one value. So one that the input has is stored as the input has it."""
     codec = given.column.codec
-    if not codec.has_spellings or isinstance(codec, Array) or stored.type != given.stored.type:
+    if not codec.has_spellings or isinstance(codec, Array):
         return stored
-    mine, theirs = codec.read(stored), codec.read(given.stored)
-    if buffers.is_text(mine) or buffers.is_text(theirs):
-        return stored
-    return pc.coalesce(given.stored.take(_places(mine, theirs, given.groups)), stored)
+    places = _places(*codec.comparable(stored, given.stored), given.groups)
+    if not buffers.is_text(stored):
+        return pc.coalesce(given.stored.take(places), stored)
+    theirs = codec.text(given.stored)
+    return pc.coalesce(theirs.take(pc.coalesce(_places(stored, theirs, given.groups), places)), stored)
 
 
 def _places(mine: pa.Array, theirs: pa.Array, groups: tuple[Numbers, Numbers] | None) -> pa.Array:
     """For each value, a row of its group in `theirs` that has it: its own row if possible. Else NULL."""
-    if mine.type != theirs.type:
-        mine, theirs = map(_comparable, (mine, theirs))
-        theirs = theirs.cast(mine.type)
-    if mine.equals(theirs) and (groups is None or np.array_equal(*groups)):
-        return buffers.array(np.arange(len(mine)), buffers.nulls_of(mine))
+    if pa.types.is_integer(mine.type):
+        mine = mine.cast(pa.int64())
+    theirs = theirs.cast(mine.type)
+    own_rows = None
+    if len(mine) == len(theirs) and (groups is None or np.array_equal(*groups)):
+        is_same = buffers.mask_of(pc.equal(mine, theirs))
+        own_rows = buffers.array(np.arange(len(mine)), ~is_same)
+        if own_rows.null_count == mine.null_count:
+            return own_rows
     # The first row that has a value stands for it.
     places = pc.index_in(mine, theirs, skip_nulls=True)
-    if groups is None:
-        return places
-    firsts = pc.index_in(theirs, theirs, skip_nulls=True)
-    theirs, mine = (
-        buffers.array(numbers * len(theirs) + numbers_of(rows), buffers.nulls_of(rows))
-        for numbers, rows in zip(groups, (firsts, places), strict=True)
-    )
-    return pc.index_in(mine, theirs, skip_nulls=True)
-
-
-def _comparable(values: pa.Array) -> pa.Array:
-    if pa.types.is_decimal(values.type):
-        return pc.replace_substring_regex(
-            values.cast(pa.decimal256(76, 38)).cast(buffers.TEXT), r"\.?0+$", ""
+    if groups is not None:
+        firsts = pc.index_in(theirs, theirs, skip_nulls=True)
+        theirs, mine = (
+            buffers.array(numbers * len(firsts) + numbers_of(rows), buffers.nulls_of(rows))
+            for numbers, rows in zip(groups, (firsts, places), strict=True)
         )
-    return values.cast(pa.int64()) if pa.types.is_integer(values.type) else values
+        places = pc.index_in(mine, theirs, skip_nulls=True)
+    return places.cast(pa.int64()) if own_rows is None else pc.coalesce(own_rows, places.cast(pa.int64()))

@@ -193,6 +193,15 @@ class Numeric(Codec):
             return texts.cast((pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale))
         return texts
 
+    def comparable(self, *stored: pa.Array) -> list[pa.Array]:
+        floats = [None if buffers.is_text(values) else self.floats(values) for values in stored]
+        if all(values is not None for values in floats):
+            return floats
+        return [
+            pc.replace_substring_regex(self.text(values), r"\.0*$|(\.\d*[1-9])0+$", r"\1")
+            for values in stored
+        ]
+
     def floats(self, stored: pa.Array) -> pa.Array | None:
         """None if a float would round some value."""
         header = _header(stored)

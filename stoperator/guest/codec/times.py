@@ -278,9 +278,13 @@ class Interval(_Fractions):
     def has_spellings(self) -> bool:
         return True
 
+    def comparable(self, *stored: pa.Array) -> list[pa.Array]:
+        columns = [values if buffers.is_text(values) else _with_whole_days(values) for values in stored]
+        return super().comparable(*columns) if any(map(buffers.is_text, columns)) else columns
+
     def _read(self, stored: pa.Array) -> pa.Array:
         parts = _interval_parts(stored)
-        if parts["months"].any() or (np.abs(parts["days"] * float(_DAY) + parts["time"]) > 9e18).any():
+        if _needs_text(parts).any():
             return self._text(stored)
         return array(parts["days"].astype(np.int64) * _DAY + parts["time"], nulls_of(stored)).view(self.arrow)
 
@@ -305,12 +309,10 @@ class Interval(_Fractions):
         values = given.values
         if given.type != "interval":
             return super()._write(given, zone)
-        parts = np.zeros(len(values), _INTERVAL.newbyteorder(">"))
         if pa.types.is_duration(values.type):
-            total = _microseconds(values)
-            parts["time"] = time = np.fmod(total, _DAY)
-            parts["days"] = (total - time) // _DAY
+            parts = _duration_parts(_microseconds(values))
         else:
+            parts = np.zeros(len(values), _INTERVAL)
             # Arrow's months, days and nanoseconds.
             fields = np.frombuffer(values.buffers()[1], "i4, i4, i8", len(values), 16 * values.offset)
             parts["months"], parts["days"] = fields["f0"], fields["f1"]
@@ -325,7 +327,27 @@ class Interval(_Fractions):
             refuse(
                 is_cut, f"would be cut to whole {self.last_field}s", "Declare the column as plain interval."
             )
-        return buffers.records(parts, nulls_of(values))
+        return buffers.records(parts.astype(_INTERVAL.newbyteorder(">")), nulls_of(values))
+
+
+def _with_whole_days(stored: pa.Array) -> pa.Array:
+    """As a duration is written. Those that Python has only as text stay as they are."""
+    parts = _interval_parts(stored)
+    is_duration = ~_needs_text(parts)
+    parts[is_duration] = _duration_parts((parts["days"].astype(np.int64) * _DAY + parts["time"])[is_duration])
+    return buffers.records(parts.astype(_INTERVAL.newbyteorder(">")), nulls_of(stored))
+
+
+def _needs_text(parts: Numbers) -> Mask:
+    needs: Mask = (parts["months"] != 0) | (np.abs(parts["days"] * float(_DAY) + parts["time"]) > 9e18)
+    return needs
+
+
+def _duration_parts(microseconds: Numbers) -> Numbers:
+    parts = np.zeros(len(microseconds), _INTERVAL)
+    parts["time"] = np.fmod(microseconds, _DAY)
+    parts["days"] = (microseconds - parts["time"]) // _DAY
+    return parts
 
 
 def _interval_parts(stored: pa.Array) -> Numbers:

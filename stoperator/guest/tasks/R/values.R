@@ -77,7 +77,7 @@ with_class <- function(text, usual, class, name) {
 
 own_type <- function(values, name) {
   if (inherits(values, "Date")) return("date")
-  if (inherits(values, "POSIXct")) return("timestamptz")
+  if (inherits(values, "POSIXct")) return("timestamp with time zone")
   if (inherits(values, "difftime")) return("interval")
   if (inherits(values, "integer64")) return("bigint")
   type <- c(logical = "boolean", integer = "integer", double = "double precision", character = "text")[typeof(values)]
