@@ -2,7 +2,8 @@
 --
 -- A caller who may run programs copies its query straight to the relay. Any other fills a temporary
 -- table, which a definer then copies. The definer owns that table, so the caller can hang no trigger,
--- check or policy on it. It is reused, because a fresh one per call exhausts the lock table.
+-- check or policy on it. It is reused within a transaction, because a fresh one per call exhausts the
+-- lock table. It goes at commit, because a pooler may then give the backend to another client.
 
 CREATE OR REPLACE FUNCTION sto._stage(ticket text, types text[], depth int) RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -15,7 +16,7 @@ BEGIN
     ELSIF current_setting('transaction_read_only')::boolean THEN
         RAISE read_only_sql_transaction USING MESSAGE = 'the transaction is read-only';
     ELSIF to_regclass(stage) IS NULL THEN
-        EXECUTE format('CREATE TABLE %s (%s, place bigint) USING heap; GRANT INSERT ON %1$s TO %3$s', stage,
+        EXECUTE format('CREATE TABLE %s (%s, place bigint) USING heap ON COMMIT DROP; GRANT INSERT ON %1$s TO %3$s', stage,
             (SELECT string_agg(format('f%s %s', n, type), ', ') FROM unnest(types) WITH ORDINALITY AS listed(type, n)),
             caller::regrole);
     ELSIF (SELECT relowner FROM pg_class WHERE oid = stage::regclass) <> sto._current_role() THEN

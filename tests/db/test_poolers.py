@@ -36,6 +36,7 @@ LEFTOVERS = """
     UNION ALL SELECT locktype FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()
     UNION ALL SELECT statement FROM pg_prepared_statements
     UNION ALL SELECT statement FROM pg_cursors
+    UNION ALL SELECT relname FROM pg_class WHERE relnamespace = pg_my_temp_schema()
 """
 
 
