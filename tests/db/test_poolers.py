@@ -25,6 +25,8 @@ from stoperator.admin.install import install
 from stoperator.admin.uninstall import uninstall
 from stoperator.db import poolers
 from stoperator.db.connection import open_connection
+from stoperator.placement.call import Call
+from stoperator.placement.server.caller import ServerPlacement
 
 PGBOUNCER = shutil.which("pgbouncer", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
 REFUSAL = r"(?s)transaction or statement mode.*direct address"
@@ -171,6 +173,14 @@ def test_a_session_pooler_serves_everything(pooled, new_database):
         Job("one").add_task("one", sql="SELECT 'é' AS word", into="one").execute()
         assert DataFrame("one").to_pandas().word.tolist() == ["é"]
     assert uninstall(url, force=True).was_installed
+
+
+def test_progress_is_heard_through_a_session_pooler(pooled):
+    url, heard = pooled("session"), []
+    with open_connection(url) as connection:
+        call = Call("SELECT 1", "sleep 1.5; cat", {"returns": "n int", "amps": 1})
+        ServerPlacement(lambda: open_connection(url)).run_into(connection, "pg_temp.t", call, heard.append)
+    assert heard
 
 
 def test_a_session_pooler_is_never_refused_beside_busy_clients(pooled, monkeypatch):

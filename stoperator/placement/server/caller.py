@@ -93,10 +93,10 @@ class ServerPlacement:
         if on_progress is None:
             yield
             return
+        # A pooler makes up the process id that libpq knows.
+        [(backend,)] = connection.execute("SELECT pg_catalog.pg_backend_pid()")
         is_over = threading.Event()
-        reporter = threading.Thread(
-            target=self._report, args=[connection.info.backend_pid, on_progress, is_over]
-        )
+        reporter = threading.Thread(target=self._report, args=[backend, on_progress, is_over])
         reporter.start()
         try:
             yield
