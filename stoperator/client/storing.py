@@ -29,6 +29,11 @@ def store(
 ) -> None:
     """`data` is a Relation, the path of a file, or anything that `data_rows` takes."""
     chosen = column_types("types", types or {})
+    if isinstance(data, Relation) and data.context is not context:
+        # Before we take our turn here, since another thread may be copying the other way.
+        with data.context.session() as source:
+            chosen = {**data.types, **_by_column(chosen, data.types)}
+            data = downloaded(*download(source, data.query))
     with context.session() as session, session.transaction():
         name = target_named(session, table_name, if_exists, schema_name, temporary)
         kept = kept_types(session, name, if_exists)
@@ -40,16 +45,12 @@ def store(
             data = read(Path(data), Options(text_columns=texts))
         if not isinstance(data, Relation):
             rows = data_rows(session, data, chosen, kept)
-        elif data.context is context:
+        else:
             chosen = _by_column(chosen, data.types)
             columns = [TableColumn(*column) for column in data.types.items()]
             rows = query_rows(
                 session, data.query, columns, None if kept and if_exists == "append" else chosen
             )
-        else:
-            with data.context.session() as source:
-                fetched = downloaded(*download(source, data.query))
-            rows = data_rows(session, fetched, {**data.types, **_by_column(chosen, data.types)}, kept)
         if kept and if_exists == "append":
             # A caller's mistake, with the nearest name as its hint.
             for column in rows.columns:

@@ -78,6 +78,14 @@ def test_scripts_functions_and_jobs_at_once(database_url, pool, placement):
         assert list(pool.map(lambda n: calls[n](n), range(6))) == list(range(6))
 
 
+def test_two_threads_copy_between_two_contexts_in_opposite_ways(context, stored, database_url, pool):
+    with stoperator.create_context(database_url) as other:
+        frames = [context.DataFrame(query="SELECT 0 AS n"), other.DataFrame(query="SELECT 1 AS n")]
+        targets = [other, context]
+        list(pool.map(lambda n: targets[n].copy_to_sql(frames[n], "t", if_exists="append"), [0, 1] * 8))
+    assert stored() == [0] * 8 + [1] * 8
+
+
 def test_a_translated_query_keeps_its_result_while_other_threads_work(database_url, pool):
     query = "SELECT * FROM SCRIPT(ON (SELECT 7 AS n) SCRIPT_COMMAND('cat') RETURNS('n INTEGER'))"
     with stoperator.create_context(database_url, placement="client") as context:
