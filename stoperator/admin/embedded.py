@@ -21,6 +21,7 @@ from stoperator.admin.connection import Connection, connected
 from stoperator.admin.home import home
 from stoperator.admin.install import install
 from stoperator.admin.schema import Installation, read_installation, sql_checksum
+from stoperator.engine.forks import without_forks
 from stoperator.errors import SetupError
 
 
@@ -154,5 +155,6 @@ def database_url(url: str | None = None) -> str:
     """`url`, else STOPERATOR_URL, else the embedded server, which then stays up while this process lives."""
     if chosen := chosen_url(url):
         return chosen
-    with _one_thread:
+    # A child forked meanwhile would hold our locks for ever.
+    with without_forks(), _one_thread:
         return embedded_server().acquire()

@@ -1,6 +1,7 @@
 """Client placement, with a Dask cluster as the site of its runs."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -23,12 +24,19 @@ class DaskPlacement(ClientPlacement):
         """`cluster` is the user's own client, or a scheduler's host and port."""
         super().__init__(connect)
         self._cluster = cluster
+        self._process = os.getpid()
         # So that a wrong address shows now.
         _check(cluster)
 
     def _site(self, stack: ExitStack) -> Site:
         _check(self._cluster)
         if not isinstance(self._cluster, str):
+            # The client's thread is not in a forked process, and its sockets are the parent's.
+            if os.getpid() != self._process:
+                raise EngineUnavailable(
+                    "the Dask client belongs to the process that this one was forked from",
+                    hint="Call create_context() in this process, with a client of its own.",
+                )
             return Cluster(self._cluster)
         # It lasts for one run, so nothing is left to close, and a restarted scheduler is found again.
         try:

@@ -1,7 +1,9 @@
 """Containers between instances. Starting one takes far longer than a quick script runs."""
 
 import atexit
+import os
 import threading
+from functools import partial
 from pathlib import Path
 
 import docker
@@ -22,6 +24,8 @@ class Pool:
         # While an AMP waits for its turn, another may give a container back.
         self._turn = threading.Semaphore(max(machine.cores(), 4))
         atexit.register(self.close)
+        # A forked child's exit must not remove its parent's containers.
+        os.register_at_fork(after_in_child=partial(atexit.unregister, self.close))
 
     def take(self, shape: Shape, archive: Path, run_id: str) -> Container:
         with self._turn:
