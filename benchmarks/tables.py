@@ -79,7 +79,7 @@ SHAPES = {
     ),
     "numeric": Shape(
         1_000_000,
-        ", ".join(f"(n % {size} / 100.0)::numeric(12, 2) AS p{place}" for place, size in enumerate([997, 99991, 10**6, 313])),
+        ", ".join(f"(n % {size} / 100.0)::numeric(12, 2) AS p{n}" for n, size in enumerate([997, 99991, 10**6, 313])),
         lambda rows: rows.assign(p0=(rows.p0.astype(float) + rows.p1.astype(float)).round(2)),
         lambda rows: rows.with_columns(p0=pl.col("p0") + pl.col("p1")),
         "id, p0::numeric(12, 2), p1::numeric(12, 2), p2::numeric(12, 2), p3::numeric(12, 2)",

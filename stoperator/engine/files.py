@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 
 from stoperator.engine import failures
 from stoperator.engine.plan import File, Plan
+from stoperator.engine.temporary import temporary_folder
 from stoperator.errors import EngineUnavailable
 
 UNUSED_SECONDS = 3600
@@ -51,7 +51,7 @@ def receive(plan: Plan, parts: Iterable[Part], cache: Path) -> None:
 def store(checksums: Collection[str], parts: Iterable[Part], cache: Path) -> None:
     """Each file must be among the parts, or in the cache already."""
     cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache) as arrivals:
+    with temporary_folder(cache) as arrivals:
         for checksum, start, content in parts:
             with open(os.open(Path(arrivals, checksum), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as part:
                 part.seek(start)

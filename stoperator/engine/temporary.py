@@ -2,9 +2,13 @@
 
 import os
 import secrets
+import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 
 from stoperator.engine.forks import without_forks
 
@@ -28,3 +32,19 @@ def _watched_prefix(pid: int, parent: str) -> str:
             env={"PATH": os.defpath}, cwd="/", start_new_session=True,
         )  # fmt: skip
     return prefix
+
+
+@contextmanager
+def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Not tempfile's, which a forked child removes as it exits, while its parent may still be using it."""
+    folder = tempfile.mkdtemp(prefix=None if parent else own_prefix(), dir=parent)
+    try:
+        yield Path(folder)
+    finally:
+        # A script may have left folders that even their owner cannot empty.
+        for parent_folder, names, _ in os.walk(folder):
+            for path in (Path(parent_folder, name) for name in names):
+                with suppress(OSError):
+                    if not path.is_symlink():
+                        path.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)

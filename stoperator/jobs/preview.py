@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from stoperator.db.connection import Connection
 from stoperator.db.rows import TableColumn
-from stoperator.engine.temporary import own_prefix
+from stoperator.engine.temporary import temporary_folder
 from stoperator.errors import Error, InvalidOption, JobFailed, translated_errors
 from stoperator.jobs import machine
 from stoperator.jobs.definition import Definition
@@ -63,7 +62,7 @@ def _preview_job(
 ) -> None:
     job, reach = staged.admit(job)
     texts = _texts(job, parameters)
-    with tempfile.TemporaryDirectory(prefix=own_prefix()) as scratch:
+    with temporary_folder() as scratch:
         folders = RunFolders(Path(scratch, "run"))
         if any(task.kind == "script" for task in job.tasks):
             folders.prepare(staged.control, job.id or _stored_id(staged.control, job))

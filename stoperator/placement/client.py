@@ -2,7 +2,6 @@
 
 import json
 import logging
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -24,7 +23,7 @@ from stoperator.engine.plan import Plan, Slots
 from stoperator.engine.records import Record
 from stoperator.engine.run import Run
 from stoperator.engine.site import Site, ThisHost
-from stoperator.engine.temporary import own_prefix
+from stoperator.engine.temporary import temporary_folder
 from stoperator.errors import Cancelled, Error, translated_errors
 from stoperator.harmless import harmless
 from stoperator.placement import planning, process_cache
@@ -96,7 +95,7 @@ class ClientPlacement:
             site = self._site(stack)
             journal = Journal(self.name, self._connect, on_progress, self._on_instances)
             stack.callback(journal.close)
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=own_prefix())))
+            folder = stack.enter_context(temporary_folder())
             run = stack.enter_context(closing(_start(cursor, planned, call, folder, journal, site)))
             try:
                 with translated_errors(), connection.transaction():

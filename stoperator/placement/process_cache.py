@@ -9,7 +9,7 @@ from pathlib import Path
 
 from stoperator.engine import files
 from stoperator.engine.plan import Plan
-from stoperator.engine.temporary import own_prefix
+from stoperator.engine.temporary import own_prefix, temporary_folder
 
 # The checksums that came from a database. It is told only of those.
 _installed: set[str] = set()
@@ -49,7 +49,7 @@ def take(plan: Plan, shipped: Mapping[str, memoryview], parts: Iterable[files.Pa
 
 def _write(content: memoryview, path: Path) -> None:
     """The checksum is our own, and the cache does not outlive a crash, so this neither verifies nor syncs."""
-    with tempfile.TemporaryDirectory(dir=path.parent) as arrivals:
+    with temporary_folder(path.parent) as arrivals:
         draft = Path(arrivals, path.name)
         draft.write_bytes(content)
         files.seal(draft)

@@ -5,7 +5,6 @@ Rows come as blocks of COPY text, cut anywhere.
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from duckdb import DuckDBPyConnection
 
-from stoperator.engine.temporary import own_prefix
+from stoperator.engine.temporary import temporary_folder
 from stoperator.engine.wire.escapes import BACKSLASH, as_printed
 from stoperator.readers.duck import VECTOR_ROWS, connect, make_room, quoted
 from stoperator.readers.guess import guess_types, is_plain_text
@@ -132,7 +131,7 @@ def _distinct(batches: Iterable[pa.RecordBatch], texts: set[str]) -> Iterator[pa
 def _database_with(batches: Iterable[pa.RecordBatch], width: int) -> Iterator[DuckDBPyConnection]:
     """They are the view `printed`, to be read once. By way of a file, since DuckDB reads on its own threads."""
     schema = pa.schema((name, pa.string()) for name in _names(width))
-    with tempfile.TemporaryDirectory(prefix=own_prefix()) as scratch, connect(scratch) as database:
+    with temporary_folder() as scratch, connect(str(scratch)) as database:
         path, rows = Path(scratch, "printed"), 1
         with pa.ipc.new_stream(str(path), schema) as writer:
             for batch in batches:

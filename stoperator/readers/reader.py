@@ -5,7 +5,6 @@ from __future__ import annotations
 import gzip
 import os
 import re
-import tempfile
 import warnings
 import zipfile
 import zlib
@@ -21,7 +20,7 @@ import pyarrow as pa
 from python_calamine import CalamineError
 
 from stoperator.db.names import column_named
-from stoperator.engine.temporary import own_prefix
+from stoperator.engine.temporary import temporary_folder
 from stoperator.errors import InputFileError, InvalidOption
 from stoperator.guest.codec.storing import TYPE_KEY
 from stoperator.readers import workbook
@@ -130,7 +129,7 @@ def _schema_then_batches(path: Path, options: Options) -> Generator[pa.Schema | 
 
 def _text(text: TextIO, options: Options, load: _Load) -> Iterator[pa.Schema | pa.RecordBatch]:
     """DuckDB sees only our copy, so a name is never a glob or a URL to it, and a pipe will do."""
-    with text, tempfile.TemporaryDirectory(prefix=own_prefix()) as scratch, connect(scratch) as database:
+    with text, temporary_folder() as scratch, connect(str(scratch)) as database:
         columns = load(database, text, Path(scratch, "input"), options)
         for _, reading in columns:
             if reading.doubt:

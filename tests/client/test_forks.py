@@ -153,6 +153,24 @@ def test_children_do_not_hold_up_the_scripts_of_another_thread(database_url, tmp
                 child.join()
 
 
+def test_a_child_that_exits_leaves_its_parents_folders_alone():
+    code = """
+        import os, sys, threading
+        from stoperator.engine.temporary import temporary_folder
+
+        def work():
+            with temporary_folder() as folder:
+                made.set(), forked.wait(), print(folder.exists())
+
+        made, forked = threading.Event(), threading.Event()
+        threading.Thread(target=work).start()
+        made.wait()
+        os.fork() or sys.exit()
+        os.wait(), forked.set()
+    """
+    assert run(sys.executable, "-c", textwrap.dedent(code)).stdout == "True\n"
+
+
 def test_a_child_leaves_the_pool_of_the_users_engine_alone(database_url):
     engine = sqlalchemy.create_engine("postgresql+psycopg://", connect_args=conninfo_to_dict(database_url))
     with create_context(tdsqlengine=engine):

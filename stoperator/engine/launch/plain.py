@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from stoperator.engine.environments.host import BuildsOnHost
 from stoperator.engine.launch import shell
 from stoperator.engine.launch.local import BYTES_A_FILE, WAITING, LocalProcess, above_the_shells
 from stoperator.engine.plan import Plan
+from stoperator.engine.temporary import temporary_folder
 
 
 class PlainLauncher(BuildsOnHost):
@@ -25,8 +25,8 @@ class PlainLauncher(BuildsOnHost):
         shell.write_python_commands(folder, shell.python_of(self._environment))
 
     def start(self, variables: Mapping[str, str]) -> LocalProcess:
-        temporary = TemporaryDirectory(prefix="scratch", dir=self._folder, ignore_cleanup_errors=True)
-        scratch = Path(temporary.name)
+        temporary = ExitStack()
+        scratch = temporary.enter_context(temporary_folder(self._folder))
         (scratch / "work").mkdir()
         tmp = scratch
         if shared := self._plan.shared:
@@ -46,7 +46,7 @@ class PlainLauncher(BuildsOnHost):
             lambda pids: disk_usage(scratch) >= self._plan.limits.scratch,
             cwd=scratch / "work",
             pass_fds=[lifeline],
-            clean_up=temporary.cleanup,
+            clean_up=temporary.close,
         )
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from stoperator.engine.wire import values
+from stoperator.guest.codec.buffers import offsets_of
 
 
 def separators(text: np.ndarray) -> np.ndarray:
@@ -17,7 +18,7 @@ def transposed(lines: bytes) -> bytes:
     order = np.arange(len(offsets) - 1).reshape(-1, width).T
     fields = values.take(values.strings(lines, offsets), order.ravel())
     text = np.frombuffer(fields.buffers()[2], np.uint8, len(lines)).copy()
-    ends = (values.offsets_of(fields)[1:] - 1).reshape(width, -1)
+    ends = (offsets_of(fields)[1:] - 1).reshape(width, -1)
     text[ends] = ord("\t")
     text[ends[:, -1]] = ord("\n")
     return text.tobytes()

@@ -17,24 +17,15 @@ import pyarrow.compute as pc
 
 from stoperator.engine.plan import Column
 from stoperator.engine.wire import marks
-from stoperator.engine.wire.composites import date_fields
 from stoperator.engine.wire.escapes import BACKSLASH, as_printed, escape
+from stoperator.guest.codec import buffers, date_text
+from stoperator.guest.codec.base import Unfit
+from stoperator.guest.codec.buffers import offsets_of
 
 _NUMBER = re.compile(rb"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?")
-_YEAR_FIRST = re.compile(
-    rb"\d{4,}[-/.]\d\d?[-/.]\d|\d{8}(\D|$)|\d{4,}-[a-z]{3}|[+-]?infinity$", re.IGNORECASE
-)
-_MONTH_NAME = re.compile(rb"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
-_FULL_YEAR = re.compile(rb"(^|[ ,/]|[a-z]-)\d{4}(?![\d:])", re.IGNORECASE)
 _TERADATA_DATE = re.compile(rb"\d\d/\d\d/\d\d(?!\d)")
-_SHORT_DATE = re.compile(rb"\d\d?[-/.]\d\d?[-/.]\d")
 # These see fields as the decoder leaves them: \\134 is a backslash, \\t a tab, and \xfd the empty string.
-_ONLY_ISO_DATES = (
-    r"""(?i)^ *((\[-?\d+:-?\d+\])+=)?"""
-    r"""(\d{4,}-\d\d-\d\d[\w :./+-]*|[+-]?infinity|null|empty|\\134|[\[\]{}(),"' \xfd])*$"""
-)
-# After a date, a time that is not midnight.
-_TIME_OF_DAY = r"(?i)[ T](0*[1-9]\d*:|\d+:0*[1-9]|\d+:\d+:[0.]*[1-9])|(\dT|^\d{8} )0*[1-9]"
+_ONLY_ISO_DATES = date_text.only_iso_dates(r"\\134|\xfd")
 _HEX = r"^(\xfd|(\\134x)?([0-9a-fA-F]{2})*)$"
 _OUTER_BLANKS = r"^( |\\t)+|( |\\t)+$"
 _WRITE_ISO = "Print dates as YYYY-MM-DD."
@@ -66,19 +57,11 @@ def rule_for(column: Column, dialect: str) -> Rule | None:
 
 
 def strings(data: bytes, offsets: np.ndarray) -> pa.Array:
-    """Built from buffers, because pyarrow imports pandas as soon as it converts a Python value."""
-    return pa.Array.from_buffers(
-        pa.large_string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    )
+    return buffers.strings(data, offsets, kind=buffers.TEXT)
 
 
 def take(values: pa.Array, indices: np.ndarray) -> pa.Array:
-    indices = np.ascontiguousarray(indices, np.int64)
-    return values.take(pa.Array.from_buffers(pa.int64(), len(indices), [None, pa.py_buffer(indices)]))
-
-
-def offsets_of(values: pa.Array) -> np.ndarray:
-    return np.frombuffer(values.buffers()[1], np.int64, len(values) + 1)
+    return values.take(buffers.array(indices))
 
 
 def character_counts(values: pa.Array) -> np.ndarray:
@@ -171,17 +154,20 @@ def _whole_days(values: pa.Array) -> pa.Array:
     """PostgreSQL would drop the time."""
     if np.diff(offsets_of(values)).max() > len("YYYY-MM-DD"):
         hint = "Print only the date, or declare the column as timestamp."
-        _refuse(_matching(values, _TIME_OF_DAY), Refused("has a time of day, which a date cannot hold", hint))
+        _refuse(
+            _matching(values, date_text.TIME_OF_DAY),
+            Refused("has a time of day, which a date cannot hold", hint),
+        )
     return values
 
 
 def _date(value: bytes) -> bytes:
-    """PostgreSQL would read the rest by the session's DateStyle, or take a word such as "today"."""
-    if _YEAR_FIRST.match(value) or (_MONTH_NAME.search(value) and _FULL_YEAR.search(value)):
-        return value
-    if _SHORT_DATE.match(value) or _MONTH_NAME.search(value):
-        raise Refused("is an ambiguous date", _WRITE_ISO + " YY/MM/DD is read under dialect => 'teradata'.")
-    raise Refused("is not a date", _WRITE_ISO + " Print an empty field for NULL.")
+    try:
+        date_text.check_one(value.decode(errors="replace"))
+    except Unfit as unfit:
+        hint = " YY/MM/DD is read under dialect => 'teradata'. Print an empty field for NULL."
+        raise Refused(unfit.problem, _WRITE_ISO + hint) from None
+    return value
 
 
 def _teradata_date(value: bytes) -> bytes:
@@ -199,7 +185,7 @@ def _nested_dates(dates: Any, values: pa.Array) -> pa.Array:
     """Arrays, ranges and composite values."""
 
     def dates_alone(value: bytes) -> bytes:
-        return escape(",".join(date_fields(as_printed(value), dates)).encode(), b"")
+        return escape(",".join(date_text.date_fields(as_printed(value), dates)).encode(), b"")
 
     found = _each(dates_alone, values) if isinstance(dates, list) else values
     _require(found, _ONLY_ISO_DATES, Refused("holds an ambiguous date, or something else", _WRITE_ISO))

@@ -16,6 +16,8 @@ _YEAR_FIRST = r"(?i)^(\d{4,}[-/.]\d\d?[-/.]\d|\d{8}(\D|$)|\d{4,}-[a-z]{3}|[+-]?i
 _MONTH_NAME = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _FULL_YEAR = re.compile(r"(^|[ ,/]|[a-z]-)\d{4}(?![\d:])", re.IGNORECASE)
 _SHORT_DATE = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d")
+# After a date, a time that is not midnight.
+TIME_OF_DAY = r"(?i)[ T](0*[1-9]\d*:|\d+:0*[1-9]|\d+:\d+:[0.]*[1-9])|(\dT|^\d{8} )0*[1-9]"
 _WRITE_ISO = "Write dates as YYYY-MM-DD."
 
 _QUOTED = r'"(?:\\.|[^"\\])*+"'
@@ -26,11 +28,11 @@ _QUOTING = re.compile(rf"\\(.)|(?:{_QUOTED})++", re.DOTALL)
 _ESCAPE = re.compile(r'\\(.)|"(")', re.DOTALL)
 
 
-def only_iso_dates(backslash: str = r"\\") -> str:
+def only_iso_dates(escapes: str = r"\\") -> str:
     """A pattern for an array or a range of dates."""
     return (
         r"(?i)^ *((\[-?\d+:-?\d+\])+=)?"
-        rf"""(\d{{4,}}-\d\d-\d\d[\w :./+-]*|[+-]?infinity|null|empty|{backslash}|[\[\]{{}}(),"' ])*$"""
+        rf"""(\d{{4,}}-\d\d-\d\d[\w :./+-]*|[+-]?infinity|null|empty|{escapes}|[\[\]{{}}(),"' ])*$"""
     )
 
 

@@ -208,7 +208,8 @@ def respelled(stored: pa.Array, given: Input) -> pa.Array:
     codec = given.column.codec
     if not codec.has_spellings or isinstance(codec, Array):
         return stored
-    places = _places(*codec.comparable(stored, given.stored), given.groups)
+    mine, theirs = codec.comparable(stored, given.stored)
+    places = _places(mine, theirs, given.groups)
     if not buffers.is_text(stored):
         return pc.coalesce(given.stored.take(places), stored)
     theirs = codec.text(given.stored)

@@ -208,7 +208,7 @@ class Moment(_Fractions):
 
     def _checked_texts(self, texts: pa.Array, zone: str) -> pa.Array:
         if self.name == "date":
-            self._refuse_times(matches(texts, r"[1-9]\d?:\d|:[\d:.]*[1-9]"))
+            self._refuse_times(matches(texts, date_text.TIME_OF_DAY))
         return super()._parse(texts, zone)
 
     def _from_zoned_texts(self, texts: list[str], zone: str) -> pa.Array:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import pyarrow as pa
 from psycopg import sql
@@ -18,7 +16,7 @@ from stoperator.db.names import TableName, match_name, quoted
 from stoperator.db.publish import publish, query_rows, scratch_name, staged
 from stoperator.db.rows import TableColumn, WrittenTable, columns_of, declared
 from stoperator.db.upload import data_rows, is_text
-from stoperator.engine.temporary import own_prefix
+from stoperator.engine.temporary import temporary_folder
 from stoperator.errors import Error, InputFileError, InvalidTarget, translated_errors
 from stoperator.jobs import keys
 from stoperator.jobs.kinds.load_sources import Source, sources_of
@@ -37,9 +35,9 @@ _OPTION_IN_HINT = re.compile(r"--[a-z-]+(?: '.*?'| \S+)? \(read_file's (\w+)=(.*
 
 @contextmanager
 def work(step: Step) -> Iterator[list[WrittenTable]]:
-    with tempfile.TemporaryDirectory(prefix=own_prefix()) as scratch, _warnings_logged(step):
+    with temporary_folder() as scratch, _warnings_logged(step):
         by_table: dict[TableName, list[Source]] = defaultdict(list)
-        for source in sources_of(step, Path(scratch)):
+        for source in sources_of(step, scratch):
             by_table[step.target(step.task.get("into") or _table_name(source))].append(source)
         tables = [_table(step, name, sources) for name, sources in by_table.items()]
     yield tables

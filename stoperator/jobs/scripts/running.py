@@ -1,6 +1,5 @@
 """Runs a script task on the engine, and keeps what it wrote for the runner to publish."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -15,7 +14,7 @@ from stoperator.engine.launch.choose import local_launcher
 from stoperator.engine.plan import Column, Shared
 from stoperator.engine.records import Record
 from stoperator.engine.tables.run import TableRun
-from stoperator.engine.temporary import own_prefix
+from stoperator.engine.temporary import temporary_folder
 from stoperator.errors import (
     Cancelled,
     ConflictingOptions,
@@ -50,7 +49,7 @@ def run_script(
             inputs = sources.plan_inputs(connection, task, commands.is_delimited(task))
             declared = outputs.declared_columns(connection, task)
             journal = stack.enter_context(closing(Journal("client", connect, None, None)))
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=own_prefix())))
+            folder = stack.enter_context(temporary_folder())
             run = stack.enter_context(closing(_start(connection, task, call, planned, folder, journal)))
             try:
                 with _ending_on_error(run), translated_errors(), journal.on_failure(connection.cancel_safe):
