@@ -44,6 +44,8 @@ ACCEPTED = [
     ("diary", r'("{""(3/2/24,2024-02-03)"",NULL}",,today)', r'("{""(3/2/24,2024-02-03)"",NULL}",,today)'),
     ("time", " 04:05 ", time(4, 5)),
     ("timestamp", " 2024-02-03T04:05:06 ", datetime(2024, 2, 3, 4, 5, 6)),
+    ("timestamp", "2024-02-03 04:05:06+00:00", datetime(2024, 2, 3, 4, 5, 6)),
+    ("timestamp", "3 Feb 2024 4:05:06 AM UTC", datetime(2024, 2, 3, 4, 5, 6)),
     ("timestamptz", "2024-02-03 04:05+01:00", datetime(2024, 2, 3, 3, 5, tzinfo=UTC)),
     ("interval", " 1 day ", timedelta(1)),
     ("interval day", "2", timedelta(2)),
@@ -80,6 +82,12 @@ REFUSED = [
     ("date", "20240203T0030", "time of day"),
     ("date", "2024-02-30", "not a valid date"),
     ("timestamp", "03.02.24 10:00", "ambiguous date"),
+    ("timestamp", "2024-02-03 10:00:00.5-05", "time zone"),
+    ("timestamp", "2024-02-03T10:00+00:30", "time zone"),
+    ("timestamp", "2024-02-03 10:00 CET", "time zone"),
+    ("time", "10:00+05:00", "time zone"),
+    ("timestamp[]", '{"2024-02-03 10:00+01"}', "time zone"),
+    ("daterange", '["2024-02-03 10:00",)', "time of day"),
     ("date[]", "{03/02/24}", "ambiguous date"),
     ("date[]", "{03-Feb-24}", "ambiguous date"),
     ("day[]", "{03/02/24}", "ambiguous date"),
@@ -218,3 +226,12 @@ def test_the_teradata_dialect_reads_two_digit_years(operator):
     assert [str(day) for (day,) in rows] == ["1969-01-02", "2068-12-11", "2000-02-29", "1950-01-02"]
     with pytest.raises(errors.BadValue, match="'24/13/01' is not a"):
         operator.printing("24/13/01\n", "d date", dialect="teradata")
+
+
+def test_only_the_column_without_a_zone_refuses_an_offset(operator):
+    printed = "2024-02-03 04:05+01\t2024-02-03 04:05"
+    assert operator.printing(printed, "a timestamptz, b timestamp") == [
+        (datetime(2024, 2, 3, 3, 5, tzinfo=UTC), datetime(2024, 2, 3, 4, 5))
+    ]
+    with pytest.raises(errors.BadValue, match=r'column "b".*time zone'):
+        operator.printing(printed + "+01", "a timestamptz, b timestamp")

@@ -69,6 +69,7 @@ REFUSED = [
     ("timestamp", datetime(2024, 1, 1), 45000, "45000 is of type bigint"),
     ("timestamp", None, pd.Timestamp("2024-01-01 09:00+09:00"), "2024-01-01 09:00:00+09:00 would be shifted"),
     ("timestamp", None, pd.Timestamp(1), "1970-01-01 00:00:00.000000001 has nanoseconds"),
+    ("timestamp", None, "2024-01-01 09:00 Asia/Tokyo", "'2024-01-01 09:00 Asia/Tokyo' has an offset"),
     ("timestamp(0)", None, datetime(2024, 1, 1, microsecond=5), "2024-01-01 00:00:00.000005 would be rounded"),
     ("timestamptz", None, datetime(2024, 3, 31, 2, 30), "2024-03-31 02:30:00 would be shifted"),
     ("time", time(10), time(10, tzinfo=UTC), "10:00:00+00:00 is of type time with time zone"),

@@ -18,7 +18,7 @@ class FieldChecker:
         self._columns = columns
         by_kind = defaultdict(list)
         for index, column in enumerate(columns):
-            by_kind[column.kind, str(column.dates)].append(index)
+            by_kind[column.kind, str(column.dates), values.check_for(column)].append(index)
         self._rules = [
             (rule, np.array(indices))
             for indices in by_kind.values()

@@ -26,6 +26,8 @@ _NUMBER = re.compile(rb"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?")
 _TERADATA_DATE = re.compile(rb"\d\d/\d\d/\d\d(?!\d)")
 # These see fields as the decoder leaves them: \\134 is a backslash, \\t a tab, and \xfd the empty string.
 _ONLY_ISO_DATES = date_text.only_iso_dates(r"\\134|\xfd")
+_DATE_TYPES = {"date", "daterange", "datemultirange"}
+_ZONELESS_TYPES = {"timestamp without time zone", "time without time zone", "tsrange", "tsmultirange"}
 _HEX = r"^(\xfd|(\\134x)?([0-9a-fA-F]{2})*)$"
 _OUTER_BLANKS = r"^( |\\t)+|( |\\t)+$"
 _WRITE_ISO = "Print dates as YYYY-MM-DD."
@@ -48,12 +50,19 @@ def rule_for(column: Column, dialect: str) -> Rule | None:
         "integer": _integers,
         "number": _numbers,
         "word": _trimmed,
-        "date": lambda values: _whole_days(date(values)),
+        "date": date,
         "timestamp": date,
         "dates": partial(_nested_dates, column.dates),
         "bytea": _bytea,
     }
-    return rules.get(column.kind)
+    rule, check = rules.get(column.kind), check_for(column)
+    return (lambda values: check(rule(values))) if rule and check else rule
+
+
+def check_for(column: Column) -> Rule | None:
+    """Refuses a part of a value that PostgreSQL would drop."""
+    element = column.base.removesuffix("[]")
+    return _whole_days if element in _DATE_TYPES else _without_zone if element in _ZONELESS_TYPES else None
 
 
 def strings(data: bytes, offsets: np.ndarray) -> pa.Array:
@@ -151,12 +160,21 @@ def _dates(mend: Callable[[bytes], bytes], values: pa.Array) -> pa.Array:
 
 
 def _whole_days(values: pa.Array) -> pa.Array:
-    """PostgreSQL would drop the time."""
     if np.diff(offsets_of(values)).max() > len("YYYY-MM-DD"):
         hint = "Print only the date, or declare the column as timestamp."
         _refuse(
             _matching(values, date_text.TIME_OF_DAY),
             Refused("has a time of day, which a date cannot hold", hint),
+        )
+    return values
+
+
+def _without_zone(values: pa.Array) -> pa.Array:
+    # All that is left of plain ISO timestamps is two hyphens each, and of times nothing.
+    if joined(values).translate(None, b"0123456789 :.T") not in (b"--" * len(values), b""):
+        hint = "Declare the column with a time zone, as timestamptz, or print local times without one."
+        _refuse(
+            _matching(values, date_text.ZONE), Refused("has a time zone, which the column cannot hold", hint)
         )
     return values
 

@@ -18,6 +18,8 @@ _FULL_YEAR = re.compile(r"(^|[ ,/]|[a-z]-)\d{4}(?![\d:])", re.IGNORECASE)
 _SHORT_DATE = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d")
 # After a date, a time that is not midnight.
 TIME_OF_DAY = r"(?i)[ T](0*[1-9]\d*:|\d+:0*[1-9]|\d+:\d+:[0.]*[1-9])|(\dT|^\d{8} )0*[1-9]"
+# After a time, an offset that is not zero, or the name of a zone other than UTC and GMT.
+ZONE = r"(?i):\d\d(\.\d*)? *([ap]m *)?((utc|gmt)?[+-][0:]*[1-9]|[a-fh-tv-z][a-z]{2}|g[^m]|u[^t])"
 _WRITE_ISO = "Write dates as YYYY-MM-DD."
 
 _QUOTED = r'"(?:\\.|[^"\\])*+"'

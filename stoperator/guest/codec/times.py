@@ -25,7 +25,8 @@ _EPOCH_DAYS = 10_957
 _FIRST_DAY, _LAST_DAY, _EARLIEST_DAY = -730_119, 2_921_939, -2_451_545
 _UTC = ("UTC", "Etc/UTC", "GMT", "Etc/GMT", "+00:00")
 _INTERVAL = np.dtype([("time", "i8"), ("days", "i4"), ("months", "i4")])
-_OFFSET = r"(?i)\d:\d\d(:\d\d(\.\d*)?)? *(z|[+-]\d\d?(:?\d\d){0,2})$"
+# Any zone, UTC too.
+_OFFSET = rf"{date_text.ZONE}|:\d\d(\.\d*)? *(z|utc|gmt|[+-][0:]+)$"
 _FIELDS = {"day": _DAY, "hour": 3600 * _SECOND, "minute": 60 * _SECOND}
 
 
