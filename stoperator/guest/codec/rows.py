@@ -6,15 +6,18 @@ the length -1. Nothing gives a row's own length, so the ends of the rows have to
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from functools import lru_cache
+from itertools import chain, groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import buffers
-from .buffers import BYTES, TEXT, Numbers, array, content_of, nulls_of, numbers_of, offsets_of
+from .buffers import BYTES, TEXT, Mask, Numbers, array, content_of, nulls_of, numbers_of, offsets_of
 
 HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 TRAILER = b"\xff\xff"
@@ -28,7 +31,45 @@ Data = bytes | bytearray | memoryview
 
 
 def width_of(wire: pa.DataType) -> int | None:
-    return None if wire in (BYTES, TEXT) else int(wire.byte_width)
+    return None if wire.id in (BYTES.id, TEXT.id) else int(wire.byte_width)
+
+
+class _Run(NamedTuple):
+    """Neighbouring columns of fixed width, or one of any width. Where none is NULL, the former are one record."""
+
+    wires: list[pa.DataType]
+    # With a length and a value for each column. None for a column of any width.
+    record: np.dtype[Any] | None
+
+    def records(self, data: Data, positions: Numbers) -> tuple[Numbers, Mask]:
+        """Also tells which are true, and not made of other bytes because a value is NULL."""
+        assert self.record is not None
+        view = buffers.at_every_byte(data, f"V{self.record.itemsize}")
+        if not len(view):
+            return np.zeros(len(positions), self.record), np.zeros(len(positions), bool)
+        records = view[np.minimum(positions, len(view) - 1)].view(self.record)
+        are_true = positions < len(view)
+        for place, wire in enumerate(self.wires):
+            are_true &= records[f"length{place}"] == int.from_bytes(
+                wire.byte_width.to_bytes(4), sys.byteorder
+            )
+        return records, are_true
+
+
+@lru_cache(maxsize=64)
+def _runs(wires: tuple[pa.DataType, ...]) -> list[_Run]:
+    runs = []
+    for is_fixed, alike in groupby(wires, lambda wire: bool(width_of(wire))):
+        if not is_fixed:
+            runs += [_Run([wire], None) for wire in alike]
+            continue
+        fixed = list(alike)
+        fields = (
+            [(f"length{place}", "u4"), (f"value{place}", np.dtype(wire.to_pandas_dtype()).newbyteorder(">"))]
+            for place, wire in enumerate(fixed)
+        )
+        runs.append(_Run(fixed, np.dtype(list(chain.from_iterable(fields)))))
+    return runs
 
 
 def row_ends(data: Data, wires: Sequence[pa.DataType]) -> Numbers:
@@ -36,27 +77,54 @@ def row_ends(data: Data, wires: Sequence[pa.DataType]) -> Numbers:
 
     Every place that looks like a row's start is walked at once. The rows are the chain that leads from the first.
     """
-    octets = np.frombuffer(data, np.uint8)
-    lengths = buffers.at_every_byte(data, "i4")
-    if len(octets) < 6:
+    if len(data) < 6:
         return np.zeros(0, np.int64)
-    high, low = divmod(len(wires), 256)
-    starts = np.flatnonzero((octets[1:-4] == low) & (octets[:-5] == high))
-    ends, fits = starts + 2, np.ones(len(starts), bool)
+    count = int.from_bytes(len(wires).to_bytes(2), sys.byteorder)
+    found = (
+        2 * np.flatnonzero(np.frombuffer(data, np.uint16, (len(data) - 4 - shift) // 2, shift) == count)
+        + shift
+        for shift in (0, 1)
+    )
+    starts = np.sort(np.concatenate(list(found)), kind="stable")
+    # Most false starts show in the first length.
+    starts = starts[_walked(data, starts + 2, wires[:1]) >= 0]
+    ends = starts + 2
+    for run in _runs(tuple(wires)):
+        if run.record is None or len(starts) * run.record.itemsize > 2 * len(data):
+            ends = _walked(data, ends, run.wires)
+        else:
+            others = np.flatnonzero(~run.records(data, ends)[1])
+            walked = _walked(data, ends[others], run.wires)
+            ends += run.record.itemsize
+            ends[others] = walked
+        if ends.min(initial=0) < 0:
+            starts, ends = starts[ends >= 0], ends[ends >= 0]
+    if not len(starts) or starts[0]:
+        return ends[:0]
+    return ends if (starts[1:] == ends[:-1]).all() else ends[_chain(starts, ends)]
+
+
+def _walked(data: Data, positions: Numbers, wires: Sequence[pa.DataType]) -> Numbers:
+    """Where these fields end, or -1 if the bytes there are no such fields."""
+    lengths = buffers.at_every_byte(data, "i4")
+    if len(positions) == 1 and len(wires) > 1:
+        # Such as the row that the data ends in. Python is quicker than numpy for one.
+        position = int(positions[0])
+        for wire in wires:
+            if position >= len(lengths) or (length := int(lengths[position])) not in (-1, wire.byte_width):
+                return np.array([-1])
+            position += 4 + max(length, 0)
+        return np.array([position if position <= len(data) else -1])
+    ends, fits = positions.copy(), np.ones(len(positions), bool)
     for wire in wires:
-        fits &= ends < len(lengths)
+        if not fits.any():
+            break
         length = lengths[np.minimum(ends, len(lengths) - 1)].astype(np.int64)
         width = width_of(wire)
         fits &= (length == width) | (length == -1) if width else length >= -1
         ends += np.maximum(length, 0, out=length)
         ends += 4
-        if np.count_nonzero(fits) < 0.9 * len(fits):
-            starts, ends, fits = starts[fits], ends[fits], fits[fits]
-    fits &= ends <= len(octets)
-    starts, ends = starts[fits], ends[fits]
-    if not len(starts) or starts[0]:
-        return ends[:0]
-    return ends if (starts[1:] == ends[:-1]).all() else ends[_chain(starts, ends)]
+    return np.where(fits & (ends <= len(data)), ends, -1)
 
 
 def _chain(starts: Numbers, ends: Numbers) -> list[int]:
@@ -117,9 +185,17 @@ def decode(data: Data, wires: Sequence[pa.DataType], ends: Numbers | None = None
     if (ends[-1] if len(ends) else 0) != len(data):
         raise ValueError("the rows do not have the columns that were announced")
     positions, columns = np.append(0, ends)[:-1] + 2, []
-    for wire in wires:
-        column, positions = read_fields(data, positions, wire)
-        columns.append(column)
+    for run in _runs(tuple(wires)):
+        if run.record is not None:
+            records, are_true = run.records(data, positions)
+            if are_true.all():
+                values = (records[f"value{place}"] for place in range(len(run.wires)))
+                columns += [array(numbers.astype(numbers.dtype.newbyteorder("="))) for numbers in values]
+                positions += run.record.itemsize
+                continue
+        for wire in run.wires:
+            column, positions = read_fields(data, positions, wire)
+            columns.append(column)
     return columns
 
 
@@ -164,16 +240,21 @@ def fields(columns: Sequence[pa.Array], prefix: bytes = b"") -> tuple[Numbers, C
         if not parts:
             return last.view(np.uint8), lambda rows: rows * last.itemsize
         parts.append(buffers.records(last))
-    whole = pc.binary_join_element_wise(*parts, pa.scalar(b"", BYTES), null_handling="replace")
-    return content_of(whole), offsets_of(whole).__getitem__
+    # Twice as fast as Arrow's own join.
+    order = np.arange(count * len(parts)).reshape(len(parts), count).T.ravel()
+    whole = pa.concat_arrays(parts).take(array(order))
+    return content_of(whole), offsets_of(whole)[:: len(parts)].__getitem__
 
 
-def _laid_out(layout: Sequence[tuple[str, Numbers | int]], count: int) -> Numbers:
-    items = np.empty(
-        count, [(f"f{n}", np.dtype(kind).newbyteorder(">")) for n, (kind, _) in enumerate(layout)]
-    )
+def _laid_out(layout: Sequence[tuple[Any, Numbers | int]], count: int) -> Numbers:
+    record = np.zeros((), [(f"f{n}", np.dtype(kind).newbyteorder(">")) for n, (kind, _) in enumerate(layout)])
+    for n, (_, value) in enumerate(layout):
+        if isinstance(value, int):
+            record[f"f{n}"] = value
+    items = np.frombuffer(bytearray(record.tobytes()) * count, record.dtype)
     for n, (_, values) in enumerate(layout):
-        items[f"f{n}"] = values
+        if not isinstance(values, int):
+            items[f"f{n}"] = values
     return items
 
 
