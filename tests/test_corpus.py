@@ -67,7 +67,7 @@ def test_through_functions(request, sent, database_url, role_url, way):
         for name, call in calls.items():
             execute_sql(corpus.ODD_SETTINGS + "; SET client_encoding = DEFAULT")
             result = call()
-            assert differences(sent, result, ["amounts"]) == {}, name
+            assert differences(sent, result) == {}, name
             if "inferred" in name:
                 assert {result.dtypes[name] for name in ("whole", "mood", "key")} == {
                     "integer",

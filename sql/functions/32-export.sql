@@ -63,6 +63,7 @@ DECLARE
     fields text[];
     types text[];
     keys text[] := '{}';
+    key_texts text[] := '{}';
     sort_list text[] := '{}';
     filter text := 'true';
     item text;
@@ -87,6 +88,10 @@ BEGIN
         PERFORM sto._check_key(caller_path, source, from_item, item, key, distribution = 'hash');
         keys := keys || ('k' || cardinality(keys) + 1);
         inner_list := inner_list || format('%s AS k%s', key, cardinality(keys));
+        -- No setting changes the text of these, and a cast costs a tenth of what sto._render does.
+        key_texts := key_texts || format(
+            CASE WHEN columns->(array_position(aliases, key) - 1)->>'type' IN ('smallint', 'integer', 'bigint', 'text', 'uuid')
+                THEN 'k%s::pg_catalog.text' ELSE 'sto._render(k%s)' END, cardinality(keys));
         IF only_key IS NOT NULL THEN
             filter := filter || format(' AND k%s IS NOT DISTINCT FROM %L', cardinality(keys), only_key[cardinality(keys)]);
         END IF;
@@ -108,9 +113,9 @@ BEGIN
         types := 'integer'::text || types;
     ELSIF distribution = 'partition' THEN
         fields := format(
-            'CASE pg_catalog.row_number() OVER (PARTITION BY %s %s) WHEN 1::bigint THEN pg_catalog.array_to_json(ARRAY[sto._render(%s)])::pg_catalog.text ELSE '''' END',
+            'CASE pg_catalog.row_number() OVER (PARTITION BY %s %s) WHEN 1::bigint THEN pg_catalog.array_to_json(ARRAY[%s])::pg_catalog.text ELSE '''' END',
             array_to_string(keys, ', '), 'ORDER BY ' || nullif(array_to_string(sort_list, ', '), ''),
-            array_to_string(keys, '), sto._render(')) || fields;
+            array_to_string(key_texts, ', ')) || fields;
         types := 'text'::text || types;
         sort_list := keys || sort_list;
     END IF;

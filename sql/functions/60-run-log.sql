@@ -62,7 +62,10 @@ BEGIN
             THEN stored.record || jsonb_build_object('state', 'cancelled', 'ended_at', updated_at, 'error', 'the client stopped reporting')
             ELSE stored.record END
         FROM sto._run_records AS stored
-        LEFT JOIN sto._instance_records AS instance ON of_instances AND instance.run_id = run
+        LEFT JOIN LATERAL (
+            -- A row has a list of records, or one alone, which a lax path takes for a list.
+            SELECT jsonb_path_query(batch.record, 'lax $[*]') AS record FROM sto._instance_records AS batch
+            WHERE of_instances AND batch.run_id = run) AS instance ON true
         WHERE stored.run_id = run AND sto._sees_role(caller, role) AND (instance.record IS NOT NULL OR NOT of_instances);
     ELSIF pg_has_role(caller, logged_under, 'USAGE') THEN
         path := format('%s/%s/%s.%s', sto._log_folder(), logged_under, run, CASE WHEN of_instances THEN 'instances' ELSE 'json' END);
@@ -121,8 +124,10 @@ BEGIN
     INSERT INTO sto._run_records AS stored (run_id, role, record)
     VALUES (run, caller, run_record || jsonb_build_object('role', caller))
     ON CONFLICT (run_id) DO UPDATE SET record = excluded.record, updated_at = now() WHERE stored.role = caller;
-    IF FOUND THEN
-        INSERT INTO sto._instance_records SELECT run, to_jsonb(jsonb_populate_recordset(NULL::sto.instances, instances));
+    IF FOUND AND instances <> '[]' THEN
+        PERFORM FROM jsonb_populate_recordset(NULL::sto.instances, instances);
+        -- In one row, since a row for each would cost more than a small group's function does.
+        INSERT INTO sto._instance_records VALUES (run, instances);
     END IF;
     DELETE FROM sto._run_records
     WHERE updated_at < now() - (SELECT value FROM sto.limits WHERE name = 'retention') * interval '1 second';

@@ -70,17 +70,24 @@ class FunctionMethods:
         return GroupBy(data, keys)
 
     def map_batches(
-        self, function: Function, returns: Returns | None = None, *, batch_size: int = 65_536, **options: Any
+        self,
+        function: Function,
+        returns: Returns | None = None,
+        *,
+        batch_size: int | None = None,
+        **options: Any,
     ) -> DataFrame:
         """Call `function` with pandas DataFrames of up to `batch_size` rows, and collect those it returns.
 
+        By default a batch has 65,536 rows, or 8 MB of them if that is less.
         Without `returns`, the columns are those of all the results. `options` are as in `groupby.apply`.
 
         >>> DataFrame("barrier").map_batches(lambda batch: batch.assign(name=batch.name.str.upper()))
         id                      name
          1  OLD MACDONALD HAD A FARM
         """
-        check_positive("batch_size", batch_size)
+        if batch_size is not None:
+            check_positive("batch_size", batch_size)
         options["returns"] = returns
         return cast("DataFrame", _functions().run(self, function, "batches", batch_size, options))
 

@@ -20,11 +20,13 @@ Function = Callable[..., Any]
 
 _SCRIPT_ONLY = {"data", "script_name", "script_command", "ctx"}
 _SCRIPT_OPTIONS = {field.name for field in fields(ScriptArguments)} - _SCRIPT_ONLY
+# By default a batch has this many rows, or fewer if they are wide, which keeps memory flat and AMPs busy early.
+_BATCH_ROWS, _BATCH_BYTES = 65_536, 8 << 20
 _DEFAULTS = {"format": "pandas", "into": None, "if_exists": "fail", "include_groups": True}
 
 
 def run(
-    data: DataFrame, function: Function, mode: str, chunk_size: int, keywords: dict[str, Any]
+    data: DataFrame, function: Function, mode: str, chunk_size: int | None, keywords: dict[str, Any]
 ) -> DataFrame:
     """`keywords` are our options, Script's and the function's own. Without `returns`, the results decide the columns."""
     if not callable(function):
@@ -55,10 +57,11 @@ def run(
     keys = text_list("keys", script.data_partition_column) if call.options["partition_by"] else []
     job = shipping.Job(
         mode,
-        chunk_size,
+        int(chunk_size or _BATCH_ROWS),
         options["format"],
         list(dict.fromkeys(column_named(key, source.types) for key in keys)),
         options["include_groups"],
+        None if chunk_size else _BATCH_BYTES,
     )
     planner_options = {"protocol": "frames", "keeps_order": keeps_order or None, "infers": infers or None}
     call = replace(

@@ -75,6 +75,7 @@ class Job(NamedTuple):
     format: str = "pandas"
     keys: Sequence[str] = ()
     include_groups: bool = True
+    chunk_bytes: int | None = None
 
 
 def pack(function: object, job: Job) -> dict[str, Any]:

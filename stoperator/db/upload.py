@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import psycopg
 import pyarrow as pa
-from psycopg import generators, sql
+from psycopg import sql
 
 from stoperator.db.connection import Connection
+from stoperator.db.copy_in import send
 from stoperator.db.describe import table_columns
 from stoperator.db.names import TableName, column_named, match_name
 from stoperator.db.publish import publish
@@ -142,9 +143,7 @@ def _copy(
             with connection.cursor() as cursor:
                 with cursor.copy(statement) as copy:
                     for block in rows.framed(map(itemgetter(1), alike), options):
-                        copy.write(block)
-                        # libpq would hold in memory all that the server has yet to take.
-                        connection.wait(generators.send(connection.pgconn))
+                        send(copy, block)
                 count += cursor.rowcount
         except psycopg.DataError as error:
             raise BadValue(

@@ -19,6 +19,8 @@ _THREAD_COUNTS = [
     "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS",
     "NUMEXPR_NUM_THREADS", "POLARS_MAX_THREADS",
 ]  # fmt: skip
+# Otherwise glibc gives each batch's memory back, and the next pays for every page again.
+_KEEPING_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 
 
 class Reports(Protocol):
@@ -61,6 +63,7 @@ class Amp(Duty):
 def variables(plan: Plan, amp: int) -> dict[str, str]:
     return {
         **dict.fromkeys(_THREAD_COUNTS, str(plan.threads)),
+        **(_KEEPING_MEMORY if plan.protocol == "frames" else {}),
         # In the C locale, awk and grep take any bytes.
         "LANG": "C.UTF-8" if plan.wire.charset == "utf-8" else "C",
         "PYTHONIOENCODING": plan.wire.codec,

@@ -22,13 +22,15 @@ class Backlog:
         self._takers: set[int] = set()
 
     def put(self, instance: Instance) -> None:
-        with self._changed:
-            if len(self._waiting) >= _MOST_WAITING_PARTITIONS:
+        """The usual case takes no lock, since threads that queue for one cost more than a small partition does."""
+        if len(self._waiting) >= _MOST_WAITING_PARTITIONS:
+            with self._changed:
                 self._changed.wait_for(lambda: len(self._waiting) <= _MOST_WAITING_PARTITIONS // 2)
-            if not self._is_closed:
-                self._waiting.append(instance)
-                # AMPs wait only while it is empty.
-                if len(self._waiting) == 1:
+        if not self._is_closed:
+            self._waiting.append(instance)
+            # AMPs wait only while it is empty.
+            if len(self._waiting) <= 1:
+                with self._changed:
                     self._announce()
 
     def close(self, drop: bool = False) -> None:

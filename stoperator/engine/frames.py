@@ -3,6 +3,7 @@
 import json
 import time
 from collections import deque
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,10 +18,13 @@ from stoperator.engine.plan import Plan
 from stoperator.engine.pump import Pump
 from stoperator.engine.results import layout_of
 from stoperator.engine.sink import Sink
+from stoperator.engine.spool import Span
 from stoperator.engine.stderr import Transcript
 from stoperator.guest import channel
 
 _FRAME_BYTES = 2 << 20
+# Each instance marks its end in the log, and waking for each would cost more than a small group does.
+_LOG_PAUSE_SECONDS = 0.025
 
 
 @dataclass(slots=True)
@@ -39,6 +43,17 @@ def serve(amp: Amp) -> None:
     ):
         retries.appendleft(first)
         _Process(amp, retries).serve()
+
+
+def _joined(spans: list[Span]) -> Iterator[Span]:
+    """Small partitions lie end to end, and are read at once."""
+    start = stop = 0
+    for span in spans:
+        if span.start != stop:
+            yield Span(start, stop - start)
+            start = span.start
+        stop = span.start + span.length
+    yield Span(start, stop - start)
 
 
 class _Logs(Transcript):
@@ -84,7 +99,9 @@ class _Process:
 
     def serve(self) -> None:
         with closing(self._amp.start_process()) as process:
-            self._pump = pump = Pump(process, self._amp.plan, self._amp.bell, self._next_frame, self._logs)
+            self._pump = pump = Pump(
+                process, self._amp.plan, self._amp.bell, self._next_frame, self._logs, _LOG_PAUSE_SECONDS
+            )
             error = None
             try:
                 while pump.exit_status is None and not self._amp.stopping.is_set():
@@ -110,7 +127,7 @@ class _Process:
         self._end(culprit, error, status, stderr, time.time())
 
     def _next_frame(self) -> bytes | None:
-        pieces, payload, size = [], [], 0
+        pieces, spans, size = [], [], 0
         # Topping up by halves keeps frames large.
         ahead = self._amp.backlog.fair_part(self._pace.ahead)
         room = ahead - len(self._tasks) if len(self._tasks) <= ahead // 2 else 0
@@ -126,7 +143,7 @@ class _Process:
             if instance.input:
                 piece = instance.input.popleft()
                 self._sending.sent.append(piece)
-                payload.append(self._amp.spool.read(piece.span))
+                spans.append(piece.span)
                 size += piece.span.length
                 pieces.append([piece.rows, is_last])
             elif is_last:
@@ -137,7 +154,7 @@ class _Process:
                 self._sending = None
         if pieces:
             greeting, self._greeting = self._greeting, []
-            return b"".join([*greeting, *channel.frame(pieces, *payload)])
+            return b"".join([*greeting, *channel.frame(pieces, *map(self._amp.spool.read, _joined(spans)))])
         is_over = self._sending is None and not self._retries and self._amp.backlog.is_over
         return None if is_over else b""
 

@@ -67,4 +67,4 @@ class Instance:
     def key_text(self) -> str | None:
         if self.key is None:
             return None
-        return ", ".join("NULL" if value is None else value for value in self.key)
+        return ", ".join(["NULL" if value is None else value for value in self.key])

@@ -11,7 +11,7 @@ from stoperator.engine.instance import Instance, Piece
 from stoperator.engine.machine import size
 from stoperator.engine.plan import Plan
 from stoperator.engine.routing import router_for
-from stoperator.engine.spool import Spool
+from stoperator.engine.spool import Span, Spool
 from stoperator.engine.wire.encoder import Encoder
 from stoperator.errors import Error, LimitExceeded
 from stoperator.guest.codec.buffers import Numbers
@@ -91,12 +91,18 @@ class Intake:
             encoded = self._encode(rows)
         except Error as error:
             raise failures.placed(error, instance.origin, self._plan) from None
-        self.row_count += count
-        instance.rows_in += count
         if self._plan.replay and self._plan.replay.keep:
             replay.keep_input(encoded, self._plan.replay.keep)
+        self.assign(instance, self._spool.append(encoded) if instance.ended_at is None else Span(0, 0), count)
+
+    def keep(self, rows: memoryview) -> int:
+        return self._spool.append(rows).start
+
+    def assign(self, instance: Instance, span: Span, count: int) -> None:
+        self.row_count += count
+        instance.rows_in += count
         if instance.ended_at is None:
-            instance.add_input(Piece(self._spool.append(encoded), count))
+            instance.add_input(Piece(span, count))
 
     def _is_wanted(self, instance: Instance) -> bool:
         return self._plan.replay is None or self._plan.replay.amp in (None, instance.amp)

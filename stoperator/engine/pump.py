@@ -65,8 +65,13 @@ class Pump:
         bell: Bell,
         next_input: Callable[[], bytes | None],
         transcript: Transcript,
+        log_pause: float = 0,
     ) -> None:
-        """`next_input` gives b"" when there is nothing yet, and None at the end."""
+        """`next_input` gives b"" when there is nothing yet, and None at the end.
+
+        After a little stderr, more of it does not wake us for `log_pause` seconds.
+        """
+        self._log_pause, self._log_due = log_pause, 0.0
         self._process = process
         self._limits = plan.limits
         self._bell = bell
@@ -117,7 +122,10 @@ class Pump:
             self._measure(usage)
             self._check_leftovers(usage.leftover_seconds, now)
             self._measure_at = now + self._pause(min(now - self._started, _MEASURE_EVERY))
-        if (
+        if self._log_pause and self._naps and not output:
+            if 0 < len(logged) < PIPE_BYTES // 16:
+                self._log_due = now + self._log_pause
+        elif (
             self._naps
             and 0 < len(output) + len(logged) < PIPE_BYTES // 16
             and now - self._started > _MEASURE_EVERY
@@ -136,11 +144,17 @@ class Pump:
             self._exit_wait = min(self._exit_wait * 1.5, _MEASURE_EVERY / 10)
             return set()
         poll = select.poll()
+        now, due = time.monotonic(), self._measure_at
         for pipe in (self._bell.heard, *self._readable):
-            poll.register(pipe, select.POLLIN)
+            if pipe == self._process.stderr and now < self._log_due:
+                # Its end is still reported.
+                poll.register(pipe, 0)
+                due = min(due, self._log_due)
+            else:
+                poll.register(pipe, select.POLLIN)
         if self._unwritten:
             poll.register(self._process.stdin, select.POLLOUT)
-        return {pipe for pipe, _ in poll.poll(max(self._measure_at - time.monotonic(), 0) * 1000)}
+        return {pipe for pipe, _ in poll.poll(max(due - now, 0) * 1000)}
 
     def _write(self) -> None:
         budget = PIPE_BYTES

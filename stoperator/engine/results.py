@@ -125,7 +125,7 @@ class Results:
 
     def is_undecided(self, instance: Instance) -> bool:
         """Takes one that has succeeded. If its columns went by position, that holds only while all results agree."""
-        if (names := instance.other_names) is None:
+        if (names := instance.other_names) is None or (not names and names in self._namings):
             return False
         with self._lock:
             self._namings.setdefault(names, instance.origin)

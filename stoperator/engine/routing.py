@@ -9,6 +9,7 @@ import numpy as np
 
 from stoperator.engine.instance import Instance
 from stoperator.engine.plan import Plan
+from stoperator.engine.spool import Span
 from stoperator.engine.wire.escapes import unescape
 from stoperator.guest.codec import buffers
 from stoperator.guest.codec.buffers import Numbers
@@ -24,6 +25,11 @@ class Destination(Protocol):
     def open_instance(self, amp: int | None, key: list[str | None] | None) -> Instance: ...
 
     def deliver(self, instance: Instance, rows: bytes | memoryview, count: int) -> None: ...
+
+    def keep(self, rows: memoryview) -> int:
+        """Spools rows that need no encoding, for `assign`, and gives their position."""
+
+    def assign(self, instance: Instance, span: Span, count: int) -> None: ...
 
 
 class Router:
@@ -145,14 +151,17 @@ class BinaryPartitionRouter(PartitionRouter):
         keys = json.loads(b"[%b]" % b",".join([rows[start : start + length] for start, length in places]))
         cuts = np.concatenate([[0], firsts, [len(ends)]])
         for key, (start, stop), count in zip(
-            [None, *keys], pairwise(starts[cuts].tolist()), np.diff(cuts).tolist(), strict=True
+            [None, *keys],
+            pairwise((starts[cuts] + self._destination.keep(rows)).tolist()),
+            np.diff(cuts).tolist(),
+            strict=True,
         ):
             if key is not None:
                 self.end()
                 self._current = self._destination.open_instance(None, key)
             if count:
                 assert self._current is not None
-                self._destination.deliver(self._current, rows[start:stop], count)
+                self._destination.assign(self._current, Span(start, stop - start), count)
 
 
 def router_for(plan: Plan, destination: Destination) -> Router:

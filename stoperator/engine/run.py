@@ -138,9 +138,11 @@ class Run:
     def instance_ended(self, instance: Instance, error: Error | None) -> None:
         instance.input.clear()
         if error is None and self._results and instance.exit_status == 0:
-            with self._failing_on_error():
+            try:
                 if self._results.is_undecided(instance):
                     return
+            except Error as conflict:
+                self._fail(conflict)
         self._record(instance, error)
 
     def append(self, block: Block) -> None:
@@ -165,7 +167,8 @@ class Run:
             else:
                 self._stop_with(error)
         # The log is on the same disk.
-        self._budget.spend(len(instance.stderr))
+        if instance.stderr:
+            self._budget.spend(len(instance.stderr))
 
     def _work(self, number: int, bell: Bell, backlog: Backlog) -> None:
         stopping = self._crew.stopping

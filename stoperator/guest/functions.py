@@ -9,7 +9,7 @@ import pickle
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, BinaryIO
 
 import pandas as pd
@@ -25,27 +25,22 @@ from .writing import Writer
 
 Function = Callable[[Any], Any]
 # What the function is called with for one instance, and the rows that each argument is made of.
-Arguments = Iterator[tuple[Any, list[Span]]]
+Arguments = Iterable[tuple[Any, list[Span]]]
 
 
 def _group(reader: Reader, job: dict[str, Any]) -> Arguments:
-    span = reader.take()
-    group = span.table()
-    if job["format"] == "pandas":
-        key = span.block.key(group, span.start)
-        if not job["include_groups"]:
-            group = group.drop(columns=job["keys"])
-        if job["names_groups"]:
-            object.__setattr__(group, "name", key)
-    elif not job["include_groups"]:
-        group = group.select(
-            [column.name for column in span.block.source.columns if column.name not in job["keys"]]
-        )
-    yield group, [span]
+    block, start, stop = span = reader.take()
+    whole = group = block.table(start, stop)
+    if not job["include_groups"]:
+        kept = [column.name for column in block.source.columns if column.name not in job["keys"]]
+        group = group[kept] if job["format"] == "pandas" else group.select(kept)
+    if job["names_groups"]:
+        object.__setattr__(group, "name", block.key(whole, start, stop))
+    return [(group, [span])]
 
 
 def _batches(reader: Reader, job: dict[str, Any]) -> Arguments:
-    return ((span.table(), [span]) for span in reader.spans())
+    return ((span.table(), [span]) for span in reader.spans(job["chunk_bytes"]))
 
 
 def _rows(reader: Reader, job: dict[str, Any]) -> Arguments:
@@ -56,7 +51,10 @@ def _rows(reader: Reader, job: dict[str, Any]) -> Arguments:
 
 
 def _partition(reader: Reader, job: dict[str, Any]) -> Arguments:
-    yield reader, [] if reader.history is None else reader.history
+    # The first row has the keys, even if the function reads nothing.
+    spans = [reader.next_row]
+    reader.history = spans if job["keeps_input"] else None
+    return [(reader, spans)]
 
 
 _ARGUMENTS = {"groups": _group, "batches": _batches, "rows": _rows, "partitions": _partition}
@@ -74,10 +72,11 @@ def main(pickled: str, stream: BinaryIO, sink: BinaryIO) -> None:
         names = [column.name for column in columns]
         source = Source(columns, FORMATS[job["format"]], plan["prefix"], list(map(names.index, job["keys"])))
         # A column called name stays reachable as group.name.
-        job["names_groups"] = "name" not in names
+        has_name = "name" in names and (job["include_groups"] or "name" not in job["keys"])
+        job["names_groups"] = job["format"] == "pandas" and not has_name
         writer = Writer(sink, source, declared, plan["zone"])
         interpreter = Interpreter(declared, job["keys"], job["mode"] == "batches")
-        arguments, keeps_history = _ARGUMENTS[job["mode"]], job["mode"] == "partitions" and writer.needs_input
+        arguments, job["keeps_input"] = _ARGUMENTS[job["mode"]], writer.needs_input
         loaded = None
         for reader in readers(stream, source, job["chunk_size"], writer.flush):
             outcome: Any = True
@@ -88,7 +87,6 @@ def main(pickled: str, stream: BinaryIO, sink: BinaryIO) -> None:
                     streams.start(
                         reader.prefix if source.prefix == "text" else os.environ["STO_AMP"].encode()
                     )
-                reader.history = [] if keeps_history else None
                 for given, spans in arguments(reader, job):
                     writer.add(interpreter.result(function(given), given), spans)
             except Refusal as refusal:

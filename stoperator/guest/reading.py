@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -29,10 +30,16 @@ class Source(NamedTuple):
 class Block:
     """Rows that are converted once for all the small groups among them."""
 
-    def __init__(self, source: Source, stored: list[pa.Array], prefixes: pa.Array | None = None) -> None:
+    def __init__(
+        self, source: Source, stored: list[pa.Array], prefixes: pa.Array | None = None, starts: Any = None
+    ) -> None:
         self.source = source
         self.stored = stored
         self.prefixes = prefixes
+        # Of each row in its frame, and the end of the last.
+        self.starts = starts
+        self._count = len(stored[0])
+        self._is_pandas = source.format is FORMATS["pandas"]
 
     @cached_property
     def _converted(self) -> tuple[Any, list[Any], list[int]]:
@@ -48,38 +55,51 @@ class Block:
     def table(self, start: int, stop: int) -> Any:
         """Its types depend on these rows alone."""
         columns, form = self.source.columns, self.source.format
-        if 2 * (stop - start) > len(self.stored[0]):
-            return form.convert(columns, [values[start:stop] for values in self.stored])
+        if 2 * (stop - start) > self._count:
+            table = form.convert(columns, [values[start:stop] for values in self.stored])
+            if self._is_pandas:
+                table.index = _row_numbers(stop - start).view()
+            return table
         whole, arrays, unusual = self._converted
-        own = {
-            place: form.array(columns[place].codec, self.stored[place][start:stop])[0] for place in unusual
-        }
-        if form is not FORMATS["pandas"]:
-            if not own:
-                return whole[start:stop]
-            parts = [own[place] if place in own else array[start:stop] for place, array in enumerate(arrays)]
-            return form.table([column.name for column in columns], parts)
-        # A third of the cost of iloc and reset_index. From pandas 3, a slice is copied when it is changed.
-        group = whole[start:stop] if _SLICES_ARE_SAFE else whole[start:stop].copy()
-        group.index = whole.index[: stop - start]
-        for place, array in own.items():
-            group.isetitem(place, as_it_is(array.copy()))
-        return group
+        if self._is_pandas:
+            # A third of the cost of iloc and reset_index. From pandas 3, a slice is copied when it is changed.
+            group = whole[start:stop] if _SLICES_ARE_SAFE else whole[start:stop].copy()
+            group.index = _row_numbers(stop - start).view()
+            for place in unusual:
+                group.isetitem(place, as_it_is(self._array(place, start, stop).copy()))
+            return group
+        if not unusual:
+            return whole[start:stop]
+        parts = [
+            self._array(n, start, stop) if n in unusual else array[start:stop]
+            for n, array in enumerate(arrays)
+        ]
+        return form.table([column.name for column in columns], parts)
 
-    def key(self, group: pd.DataFrame, start: int) -> Any:
+    def _array(self, place: int, start: int, stop: int) -> Any:
+        return self.source.format.array(self.source.columns[place].codec, self.stored[place][start:stop])[0]
+
+    def key(self, group: pd.DataFrame, start: int, stop: int) -> Any:
         """As pandas names a group."""
-        if 2 * len(group) > len(self.stored[0]) or self._keys is None:
-            key = [group.iloc[:1, place].tolist()[0] for place in self.source.keys]
-        else:
-            key = [values[start] for values in self._keys]
-        return key[0] if len(key) == 1 else tuple(key)
+        if 2 * (stop - start) > self._count or self._keys is None:
+            return _names(group[:1], self.source.keys)[0]
+        return self._keys[start]
 
     @cached_property
-    def _keys(self) -> list[list[Any]] | None:
+    def _keys(self) -> list[Any] | None:
         whole, _, unusual = self._converted
-        if set(unusual) & set(self.source.keys):
-            return None
-        return [whole.iloc[:, place].tolist() for place in self.source.keys]
+        return None if set(unusual) & set(self.source.keys) else _names(whole, self.source.keys)
+
+
+def _names(frame: pd.DataFrame, keys: list[int]) -> list[Any]:
+    columns = [frame.iloc[:, place].tolist() for place in keys]
+    return columns[0] if len(keys) == 1 else list(zip(*columns, strict=True))
+
+
+@lru_cache(maxsize=64)
+def _row_numbers(count: int) -> pd.Index[Any]:
+    """Not a RangeIndex, so that results.py can tell a Series that follows the rows from a new one."""
+    return pd.Index(np.arange(count))
 
 
 class Span(NamedTuple):
@@ -111,16 +131,28 @@ class Reader:
         block, start, stop, _ = self._piece
         return block.prefixes[start].as_py() if block.prefixes is not None and start < stop else None
 
-    def take(self, count: int | None = None) -> Span:
-        """The next `count` rows, or all that are left."""
+    @property
+    def next_row(self) -> Span:
+        block, start, stop, _ = self._piece
+        return Span(block, start, min(start + 1, stop))
+
+    def take(self, count: int | None = None, most_bytes: int | None = None) -> Span:
+        """The next `count` rows, or all that are left. It stops at the row that passes `most_bytes`."""
+        block, start, stop, is_last = self._piece
+        if is_last and count is None:
+            self._piece = (block, stop, stop, True)
+            return Span(block, start, stop)
         taken = []
         while True:
             block, start, stop, is_last = self._piece
             end = stop if count is None else min(stop, start + count)
+            if most_bytes is not None:
+                end = min(end, int(np.searchsorted(block.starts, block.starts[start] + most_bytes)))
+                most_bytes -= block.starts[end] - block.starts[start]
             taken.append(Span(block, start, end))
             self._piece = (block, end, stop, is_last)
             count = None if count is None else count - (end - start)
-            if is_last or count == 0:
+            if is_last or count == 0 or (most_bytes is not None and most_bytes <= 0):
                 break
             self._piece = next(self._pieces)
         if len(taken) == 1:
@@ -131,8 +163,8 @@ class Reader:
         ]
         return Span(Block(block.source, stored), 0, len(stored[0]))
 
-    def spans(self) -> Iterator[Span]:
-        while (span := self.take(self.chunksize)).start < span.stop:
+    def spans(self, most_bytes: int | None = None) -> Iterator[Span]:
+        while (span := self.take(self.chunksize, most_bytes)).start < span.stop:
             yield span
 
     def read(self, nrows: int | None = None) -> Any:
@@ -170,8 +202,12 @@ def readers(
             before_waiting()
             if (received := read_frame(stream)) is None:
                 return
-            stored = rows.decode(received[1], prefix + wires)
-            block, start = Block(source, stored[len(prefix) :], stored[0] if prefix else None), 0
+            ends = rows.row_ends(received[1], prefix + wires)
+            stored = rows.decode(received[1], prefix + wires, ends)
+            block, start = (
+                Block(source, stored[len(prefix) :], stored[0] if prefix else None, np.append(0, ends)),
+                0,
+            )
             for count, is_last in received[0]:
                 yield block, start, start + count, is_last
                 start += count

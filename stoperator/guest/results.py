@@ -22,7 +22,6 @@ from .codec.types import Column
 # None for a column that has only a place.
 Names = tuple[str | None, ...]
 
-_MUTABLE = {np.ndarray, list, dict}
 _SCALARS = {int, float, str, bool, type(None), np.int64, np.float64}
 
 
@@ -67,20 +66,22 @@ class Interpreter:
     """Knows the declared columns, if any, and which names are keys. In `batches`, a flat result is a column."""
 
     def __init__(self, declared: Sequence[Column] | None, keys: Sequence[str], batches: bool) -> None:
-        self._declared = declared
+        self._infers = declared is None
+        self._declared = [column.name.lower() for column in declared or ()]
         self._batches = batches
-        self._keys = {key.lower() for key in keys}
-        self._free = [column for column in declared or () if column.name.lower() not in self._keys]
-        self._nested = {
-            column.name.lower() for column in declared or () if isinstance(column.codec, Array | Json)
+        self._keys = {key.lower(): key for key in keys}
+        self._free = [name for name in self._declared if name not in self._keys]
+        # The columns in which a list can be one value.
+        self._arrays = {column.name.lower() for column in declared or () if isinstance(column.codec, Array)}
+        self._nested = self._arrays | {
+            column.name.lower() for column in declared or () if isinstance(column.codec, Json)
         }
-        # Whether all that a result has to give is one array or one JSON value.
-        self._is_one_nested = len(self._free) == 1 and self._free[0].name.lower() in self._nested
 
     def result(self, returned: Any, given: Any) -> Result | None:
+        """`given` is what the function was called with."""
         if returned is None:
             return None
-        if isinstance(returned, Mapping):
+        if type(returned) is dict or isinstance(returned, Mapping):
             return self._of_dict(returned, given) if returned else None
         if isinstance(returned, pd.Series):
             return self._of_series(returned, given)
@@ -98,63 +99,60 @@ class Interpreter:
         if isinstance(returned, Iterator):
             returned = list(returned)
         if _is_list(returned):
-            return self._of_list(returned) if len(returned) else None
+            return self._of_list(returned, given) if len(returned) else None
         return _row((None,), [returned])
 
-    def _of_dict(self, returned: Mapping[Any, Any], given: Any) -> Result:
+    def _of_dict(self, returned: Mapping[Any, Any], given: Any) -> Result | None:
         names, values = tuple(map(str, returned)), list(returned.values())
         if _SCALARS.issuperset(map(type, values)):
             return Row(names, values)
         lists = {name: value for name, value in zip(names, values, strict=True) if _is_list(value)}
-        if not self._are_columns(lists, names, given):
+        if not lists or not self._are_columns(lists, names, given):
             return _row(names, values)
-        sizes = {name: len(value) for name, value in lists.items()}
+        series = {place: value for place, value in enumerate(values) if isinstance(value, pd.Series)}
+        # As in a DataFrame, Series are joined by their labels.
+        aligned = pd.DataFrame(series) if series else None
+        if aligned is not None:
+            values = [aligned[place] if place in series else value for place, value in enumerate(values)]
+        sizes = {name: len(value) for name, value in zip(names, values, strict=True) if name in lists}
         if len(set(sizes.values())) > 1:
             hint = "Give them one length. For one row with arrays in it, declare their columns as arrays."
             raise Refusal(
                 "MalformedLine", f"the function returned columns of different lengths: {sizes}", hint
             )
         [count] = set(sizes.values())
-        return Table(
-            names, [_column(value if _is_list(value) else [_plain(value)] * count) for value in values]
-        )
+        columns = [_column(value if _is_list(value) else [_plain(value)] * count) for value in values]
+        return Table(names, columns) if aligned is None else self._indexed(list(names), columns, aligned)
 
     def _are_columns(self, lists: dict[str, Any], names: Sequence[str], given: Any) -> bool:
         """Otherwise each list is one value, as a model's coefficients are."""
-        if not lists:
-            return False
-        if self._declared is not None:
-            known = [column.name.lower() for column in self._declared]
-            if not {name.lower() for name in names} <= set(known):
-                # By position, of which the keys may be left out.
-                known = known if len(known) == len(names) else [column.name.lower() for column in self._free]
-                targets = {place for name, place in zip(names, known, strict=False) if name in lists}
-            else:
-                targets = {name.lower() for name in lists}
-            if not targets <= self._nested:
-                return True
-        elif len(lists) == len(names) or any(
-            isinstance(value, pd.Series) or _is_arrow_column(value) for value in lists.values()
-        ):
-            return True
-        return self._batches and all(
-            len(value) == len(given) and (self._declared is None or not np.isscalar(next(iter(value))))
-            for value in lists.values()
+        has_batch_length = self._batches and all(len(value) == len(given) for value in lists.values())
+        if self._infers:
+            return has_batch_length or len(lists) == len(names) or any(map(_is_series, lists.values()))
+        targets = [name.lower() for name in names]
+        if not set(targets) <= set(self._declared):
+            # By position, of which the keys may be left out.
+            targets = self._declared if len(self._declared) == len(names) else self._free
+        filled = {target: lists[name] for name, target in zip(names, targets, strict=False) if name in lists}
+        return not filled.keys() <= self._nested or (
+            has_batch_length
+            and all(
+                target not in self._arrays or _is_series(value) or not np.isscalar(next(iter(value)))
+                for target, value in filled.items()
+            )
         )
 
     def _of_series(self, series: pd.Series[Any], given: Any) -> Result | None:
         index = series.index
-        if self._batches or any(name is not None for name in index.names) or len(self._declared or ()) == 1:
+        if len(self._declared) == 1 or any(name is not None for name in index.names):
             is_column = True
-        elif index.dtype.kind in "iu":
-            # It has the group's row numbers, or a column's name.
-            follows_rows = series.name is not None or index.is_(getattr(given, "index", None))
-            is_column = (self._declared is None or len(self._free) == 1) and (
-                follows_rows or not isinstance(index, pd.RangeIndex)
-            )
-        else:
+        elif index.dtype.kind not in "iu":
             is_column = isinstance(
                 index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex | pd.MultiIndex
+            )
+        else:
+            is_column = self._batches or (
+                (self._infers or len(self._free) == 1) and _follows_rows(series, given)
             )
         if not is_column:
             return _row(tuple(dataframes.names_of(index)), series.tolist()) if len(series) else None
@@ -163,47 +161,82 @@ class Interpreter:
 
     def _indexed(self, names: list[str | None], columns: list[Values], frame: Any) -> Table | None:
         levels = dataframes.index_columns(frame)
-        if levels and self._declared is None:
+        if levels and self._infers:
+            defaults = ["index"] if len(levels) == 1 else [f"level_{n}" for n in range(len(levels))]
             levels = [
-                (name or ("index" if len(levels) == 1 else f"level_{n}"), level)
-                for n, (name, level) in enumerate(levels)
+                (name or default, level) for (name, level), default in zip(levels, defaults, strict=True)
             ]
         elif levels:
-            named = [level for level in levels if level[0]]
-            choices = [
-                choice
-                for choice in (named, [], levels)
-                if self._fills([*(name for name, _ in choice), *names])
-            ]
-            # As many as there are columns is better than leaving the keys out, unless that takes an unnamed index.
-            levels = [] if len(names) == len(self._declared or ()) else next(iter(choices), [])
+            # The named levels are taken before the keys are filled in, and the others only if that is not enough.
+            choices = (
+                [[]]
+                if len(names) == len(self._declared)
+                else [[level for level in levels if level[0]], [], levels]
+            )
+            levels = next(
+                (choice for choice in choices if self._fills([*(name for name, _ in choice), *names])), []
+            )
         if not levels and not columns:
             return None
         return Table((*(name for name, _ in levels), *names), [*(level for _, level in levels), *columns])
 
     def _fills(self, names: Sequence[str | None]) -> bool:
-        given = {name.lower() for name in names if name}
-        assert self._declared
-        return len(names) in (len(self._declared), len(self._free) + len(given & self._keys))
+        keys = {name.lower() for name in names if name} & self._keys.keys()
+        return len(names) in (len(self._declared), len(self._free) + len(keys))
 
-    def _of_list(self, returned: Any) -> Result:
-        is_column = self._batches or len(self._declared or ()) == 1
-        if not isinstance(returned, tuple):
-            has_lists = _is_list(first := next(iter(returned)))
-            if isinstance(first, Mapping) and not (self._is_one_nested and self._free[0].name not in first):
-                return _of_dicts(returned)
-            if self._is_one_nested:
-                is_rows = (
-                    has_lists and len(first) == len(self._declared or ()) > 1 and not np.isscalar(first[-1])
-                )
-                if not is_rows:
-                    is_each = self._batches or (has_lists and isinstance(self._free[0].codec, Array))
-                    return Table((None,), [_column(returned)]) if is_each else _row((None,), [returned])
-            if has_lists:
-                return _of_rows(returned)
-            if is_column:
-                return Table((None,), [_column(returned)])
+    def _of_list(self, returned: Any, given: Any) -> Result | None:
+        first = next(iter(returned))
+        if getattr(getattr(returned, "dtype", None), "names", None):
+            return self.result(pd.DataFrame(returned), given)
+        if isinstance(first, pd.DataFrame):
+            return self.result(pd.concat(returned), given)
+        if isinstance(returned, tuple) or self._has_keys(returned, given):
+            return _row((None,) * len(returned), list(returned))
+        # Whether all that there is to give is an array or a JSON value.
+        is_nested = len(self._free) == 1 and self._free[0] in self._nested
+        if isinstance(first, pd.Series) and first.index.dtype.kind not in "iu":
+            return _of_dicts([dict(row) for row in returned])
+        if isinstance(first, Mapping) and not (
+            is_nested and self._free[0] not in map(str.lower, map(str, first))
+        ):
+            return _of_dicts(returned)
+        if _is_list(first) and (not is_nested or self._has_keys(first, given)):
+            return _of_rows(returned)
+        if is_nested and not self._batches and not (_is_list(first) and self._free[0] in self._arrays):
+            return _row((None,), [returned])
+        if is_nested or self._batches or len(self._declared) == 1:
+            return Table((None,), [_column(returned)])
         return _row((None,) * len(returned), list(returned))
+
+    def _has_keys(self, values: Any, given: Any) -> bool:
+        """Whether a list is a row of the declared columns, as the group's keys in their places show."""
+        places = {self._keys[name]: place for place, name in enumerate(self._declared) if name in self._keys}
+        if (
+            not places
+            or len(values) != len(self._declared)
+            or getattr(values, "dtype", np.dtype(object)).kind == "f"
+        ):
+            return False
+        values, columns = list(values), getattr(given, "column_names", getattr(given, "columns", ()))
+        return all(
+            not isinstance(values[place], Mapping)
+            and not _is_list(values[place])
+            and (key not in columns or str(values[place]) == str(next(iter(given[key]))))
+            for key, place in places.items()
+        )
+
+
+def _follows_rows(series: pd.Series[Any], given: Any) -> bool:
+    """Takes one whose index has integers. A group's is never a RangeIndex, as that of a new Series is."""
+    index = series.index
+    if series.name is not None or len(index) == 0:
+        return True
+    is_within = isinstance(given, pd.DataFrame) and index.min() >= 0 and index.max() < len(given)
+    return bool(is_within) and not isinstance(index, pd.RangeIndex)
+
+
+def _is_series(value: Any) -> bool:
+    return isinstance(value, pd.Series) or _is_arrow_column(value)
 
 
 def _is_arrow_column(value: Any) -> bool:
@@ -216,13 +249,11 @@ def _is_list(value: Any) -> bool:
 
 def _plain(value: Any) -> Any:
     """A copy if the function could change it at its next call."""
-    if isinstance(value, pa.Scalar):
-        return value.as_py()
     if isinstance(value, np.ndarray) and value.ndim == 0:
         return value[()]
     if _is_arrow_column(value):
         return _column(value)[0].to_pylist()
-    return deepcopy(value) if type(value) in _MUTABLE else value
+    return deepcopy(value) if isinstance(value, np.ndarray | list | dict) else value
 
 
 def _row(names: Names, values: list[Any]) -> Row:
@@ -247,13 +278,7 @@ def _column(values: Any) -> Values:
         return storing.from_numpy(values.copy()) if values.ndim == 1 else objects(values.copy())
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return _own(dataframes.values_of(pd.Series(values)))
-    return objects(
-        values
-        if isinstance(values, list | tuple)
-        else values.tolist()
-        if hasattr(values, "tolist")
-        else list(values)
-    )
+    return objects(values.tolist() if hasattr(values, "tolist") else values)
 
 
 def _of_dicts(rows: Sequence[Any]) -> Table:

@@ -109,7 +109,12 @@ class Writer:
         try:
             layout, stored = self._stored(filled) if filled else (None, [])
         except (UnfitValue, Refusal) as fault:
-            self._fail(pieces, fault)
+            if len(pieces) == 1:
+                self._fail(pieces[0], fault)
+            # Apart, it shows whose fault it is, or that values of several groups only had no type in common.
+            self._send(pieces[: len(pieces) // 2])
+            self._send(pieces[len(pieces) // 2 :])
+            return
         data, positions = rows.encode(stored) if filled else (memoryview(b""), lambda counts: counts)
         ends = np.cumsum([0, *map(attrgetter("rows"), pieces)])
         outcomes = list(map(attrgetter("outcome"), pieces))
@@ -118,17 +123,10 @@ class Writer:
             listed = list(zip(np.diff(counts).tolist(), np.diff(bounds).tolist(), ended, strict=True))
             self._stream.writelines(frame({"pieces": listed, "layout": layout}, data[bounds[0] : bounds[-1]]))
 
-    def _fail(self, pieces: list[_Piece], fault: UnfitValue | Refusal) -> NoReturn:
-        """A bad value ends the run. The pieces before it are sent first, so that the engine knows whose it is."""
-        row = fault.row if isinstance(fault, UnfitValue) else 0
-        for culprit, piece in enumerate(pieces):  # noqa: B007
-            if piece.result is not None and row < max(piece.rows, 1):
-                break
-            row -= piece.rows
-        if culprit:
-            self._send(pieces[:culprit])
+    def _fail(self, piece: _Piece, fault: UnfitValue | Refusal) -> NoReturn:
+        """A bad value ends the run."""
         if isinstance(fault, UnfitValue):
-            fault.row = piece.first_row + row
+            fault.row += piece.first_row
             fault = Refusal("BadValue", fault.about(VALUE), fault.hint, fault.value)
         self._send([_Piece(outcome=fault.outcome)])
         self._stream.flush()

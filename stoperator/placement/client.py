@@ -17,6 +17,7 @@ from stoperator.db.connection import Connection
 from stoperator.db.copy_out import copy_out
 from stoperator.db.rows import Rows
 from stoperator.engine import files
+from stoperator.engine.garbage import collecting_seldom
 from stoperator.engine.launch.choose import local_launcher
 from stoperator.engine.launch.launcher import Launcher
 from stoperator.engine.plan import Plan, Slots
@@ -92,6 +93,7 @@ class ClientPlacement:
     ) -> Outcome:
         connection = cursor.connection
         with ExitStack() as stack:
+            stack.enter_context(collecting_seldom())
             site = self._site(stack)
             journal = Journal(self.name, self._connect, on_progress, self._on_instances)
             stack.callback(journal.close)

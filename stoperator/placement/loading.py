@@ -10,8 +10,8 @@ from itertools import pairwise
 from typing import Any
 
 import psycopg
-from psycopg import generators
 
+from stoperator.db.copy_in import send
 from stoperator.engine.records import Record
 from stoperator.engine.run import Run
 from stoperator.errors import Cancelled, Error
@@ -59,9 +59,7 @@ def _copy(cursor: psycopg.RawCursor[Any], statement: str, planned: Record, run: 
             f"{statement} {f'({rows.BINARY})' if is_binary else planned['copy_options']}"
         ) as copy:
             for block in rows.framed(chunks.while_alike(server), rows.BINARY if is_binary else rows.AS_TEXT):
-                copy.write(block)
-                # libpq would hold in memory all that the server has yet to take.
-                cursor.connection.wait(generators.send(cursor.connection.pgconn))
+                send(copy, block)
         loaded += cursor.rowcount
     return loaded
 

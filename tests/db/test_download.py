@@ -91,7 +91,7 @@ def test_pandas_types_keep_every_value(db):
     assert series([True, None], "bool").dtype == "boolean"
     assert series([1.5, None], "float8").dtype == "float64"
     assert (series([50000], "int4") ** 2).tolist() == [2_500_000_000]
-    assert series([0.1, 16777216.0, 1.2345678], "real").tolist() == [0.1, 16777216, 1.2345678]
+    assert series([0.1, 16777216.0, 1.2345678, 1.5e12], "real").tolist() == [0.1, 16777216, 1.2345678, 1.5e12]
     assert series(["0.1", "-0.25", "Infinity"], "numeric").tolist() == [0.1, -0.25, math.inf]
     assert series(["0.1234567890123456", None], "numeric").tolist() == [Decimal("0.1234567890123456"), None]
     assert series(["2024-01-31"], "date").tolist() == [date(2024, 1, 31)]

@@ -115,6 +115,12 @@ def test_batches_have_the_asked_size_and_cover_all_rows(context):
     assert sum(total for _, total in rows(sizes)) == 5000050000
 
 
+def test_wide_rows_come_in_smaller_batches_by_default(context):
+    data = DataFrame.from_query("SELECT repeat('x', 1048576) AS pad FROM generate_series(1, 20)")
+    assert rows(data.map_batches(len, amps=1)) == [(4,), (8,), (8,)]
+    assert rows(data.map_batches(len, amps=1, batch_size=15)) == [(5,), (15,)]
+
+
 def test_a_large_result_travels_in_several_frames(context):
     def expand(group):
         return pd.DataFrame({"n": range(400), "body": f"{group.k[0]}" * 100_000})

@@ -126,6 +126,24 @@ def test_a_groups_result_depends_on_no_neighbour(context):
     assert alone[4] == ('(5,"int64 int64 float64 date str","{""a"": 5}",1.5)',)
 
 
+def test_what_passes_through_is_not_changed_by_its_neighbours(context):
+    data = DataFrame.from_query(
+        """SELECT k, span::interval, CASE k % 2 WHEN 0 THEN 'infinity' ELSE date '2020-01-01' END AS day
+        FROM generate_series(1, 40) AS k, unnest('{3 days,72:00:00}'::text[]) AS span"""
+    )
+    result = data.groupby("k").apply(lambda group: group if group.name % 5 else group.head(1), amps=1)
+    query = f"SELECT span::text, count(*) FROM ({result[result.k % 5 != 0].show_query()}) AS r GROUP BY 1 ORDER BY 1"
+    assert execute_sql(query).fetchall() == [("3 days", 32), ("72:00:00", 32)]
+    assert data.groupby("k").apply(lambda group: {"day": group.day[0]}, amps=1).dtypes["day"] == "date"
+
+
+def test_a_partitions_key_may_be_left_out(context):
+    result = numbered(3).map_partition(
+        lambda rows: {"n": 5}, data_partition_column="k", returns="k int, n int"
+    )
+    assert result.sort("k").to_pandas().to_numpy().tolist() == [[1, 5], [2, 5], [3, 5]]
+
+
 def test_passing_through_is_judged_by_each_groups_own_rows(context):
     execute_sql("CREATE TYPE mood AS ENUM ('glad', 'sad')")
     data = DataFrame.from_query(

@@ -14,7 +14,7 @@ from stoperator.guest.codec.base import Typed
 from stoperator.guest.codec.types import Column
 from stoperator.guest.results import Interpreter, joined, match, rows_in
 
-GROUP = pd.DataFrame({"k": [7, 7], "x": [1, 2]})
+GROUP = pd.DataFrame({"k": [7, 7], "x": [1, 2]}, pd.Index(np.arange(2)))
 
 
 def interpreted(returned, declared=None, batches=False):
@@ -110,6 +110,23 @@ DAY = datetime(2024, 1, 1)
         (FORECAST, "k, y", "y", [[5]]),
         (GROUP.pivot_table("k", columns="x"), None, "index 1 2", [["k", 7, 7]]),
         (GROUP.groupby("k").agg(["min", "max"]), None, "k x_min x_max", [[7, 1, 2]]),
+        ((GROUP.x * GROUP.k).head(1), None, "?", [[7]]),
+        (pd.Series([1, 2]), None, "? ?", [[1, 2]]),
+        (pd.Series({2023: 1, 2024: 2, 2026: 3}), None, "2023 2024 2026", [[1, 2, 3]]),
+        (
+            {"a": pd.Series({"x": 1, "y": 2}), "b": pd.Series({"y": 4, "x": 3})},
+            None,
+            "index a b",
+            [["x", 1, 3], ["y", 2, 4]],
+        ),
+        ([pd.Series({"hi": 9, "lo": 1})], "k, lo, hi", "hi lo", [[9, 1]]),
+        ([7, "{}"], "k, doc jsonb", "? ?", [[7, "{}"]]),
+        ([[7, "{}"]], "k, doc jsonb", "? ?", [[7, "{}"]]),
+        ([8, "a"], "k, doc jsonb", "?", [[[8, "a"]]]),
+        (GROUP.groupby("x").agg({"x": "count"}), None, "x x", [[1, 1], [2, 1]]),
+        (GROUP.set_index("x", drop=False), None, "k x", [[7, 1], [7, 2]]),
+        (GROUP.to_records(index=False), None, "k x", [[7, 1], [7, 2]]),
+        ([GROUP[:1], GROUP[1:]], None, "k x", [[7, 1], [7, 2]]),
         (pa.table({"a": [1]}), None, "a", [[1]]),
         (pl.DataFrame({"a": [1]}).lazy(), None, "a", [[1]]),
         ({"a": pa.scalar(1), "b": pl.Series([1, 2])}, None, "a b", [[1, 1], [1, 2]]),
@@ -126,6 +143,8 @@ def test_forms_of_a_groups_result(returned, declared, names, rows):
         ({"p": [1, 2], "model": "v1"}, None, [[1, "v1"], [2, "v1"]]),
         ({"n": 2, "counts": [1, 0, 1]}, None, [[2, [1, 0, 1]]]),
         ([1, 2], None, [[1], [2]]),
+        (GROUP.mean(), None, [[7, 1.5]]),
+        ({"doc": pd.Series(["1", "2"])}, "doc jsonb", [["1"], ["2"]]),
         (np.eye(2), "v real[]", [[[1, 0]], [[0, 1]]]),
         ({"v": np.eye(2)}, "v real[]", [[[1, 0]], [[0, 1]]]),
         ({"v": np.ones(2)}, "v real[]", [[[1, 1]]]),

@@ -30,6 +30,8 @@ STORED = [
     ("timestamp", [date(2024, 1, 1), datetime(2024, 1, 1, 10)], ["2024-01-01 00:00:00", "2024-01-01 10:00:00"]),
     ("timestamptz", [datetime(2024, 10, 27, 2, 30), date(2050, 7, 1)],
         ["2024-10-27 02:30:00+01", "2050-07-01 00:00:00+02"]),
+    ("timestamp", [np.datetime64("9999-12-31"), np.datetime64(0, "ns")], ["9999-12-31 00:00:00", "1970-01-01 00:00:00"]),
+    ("jsonb", [{"a": pa.scalar(1), "b": pa.array([2])}, pa.scalar(3)], ['{"a": 1, "b": [2]}', "3"]),
     ("timetz", [time(10, tzinfo=timezone(timedelta(hours=5)))], ["10:00:00+05"]),
     ("interval", [timedelta(3), timedelta(seconds=-1), "1 mon"], ["3 days", "-00:00:01", "1 mon"]),
     ("text", pd.Series(pd.Categorical(pd.PeriodIndex(["2020-01", None], freq="M"))), ["2020-01", None]),

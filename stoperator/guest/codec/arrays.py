@@ -58,6 +58,12 @@ class Array(Codec):
     def has_spellings(self) -> bool:
         return self.element.has_spellings
 
+    def plain_text(self, stored: pa.Array) -> pa.Array:
+        if buffers.is_text(stored):
+            return stored
+        elements, shapes, _ = self._unpacked(stored)
+        return self._printed(self.element.plain_text(elements), shapes)
+
     def _read(self, stored: pa.Array) -> pa.Array:
         elements, shapes, firsts = self._unpacked(stored)
         depths = set(np.unique(shapes.dimensions).tolist()) - {0}

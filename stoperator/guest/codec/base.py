@@ -93,7 +93,11 @@ class Codec:
 
     def comparable(self, *stored: pa.Array) -> list[pa.Array]:
         """Stored columns in a form in which values are equal if Python holds them as one."""
-        return list(map(self.text, stored))
+        return list(map(self.plain_text, stored))
+
+    def plain_text(self, stored: pa.Array) -> pa.Array:
+        """In one spelling for all the values that Python holds as one."""
+        return self.text(stored)
 
     def merged(self, parts: Sequence[tuple[Numbers, pa.Array]], count: int) -> pa.Array:
         """One stored column from those of some of its rows each. The other rows are NULL."""

@@ -162,15 +162,19 @@ def names_of(labels: pd.Index[Any]) -> list[str | None]:
 
 def index_columns(frame: pd.DataFrame | pd.Series[Any]) -> list[tuple[str | None, Values]]:
     """The levels of the index that are data: those with a name, as groupby gives, or with more than row numbers."""
-    index, taken = frame.index, getattr(frame, "columns", ())
-    if isinstance(index, pd.RangeIndex) and index.name is None:
+    index, found = frame.index, []
+    if index.name is None and index.dtype.kind in "iu":
         return []
-    levels = map(index.get_level_values, range(index.nlevels))
-    return [
-        (None if level.name is None else str(level.name), values_of(level.to_series()))
-        for level in levels
-        if (level.dtype.kind not in "iu" if level.name is None else level.name not in taken)
-    ]
+    for level in map(index.get_level_values, range(index.nlevels)):
+        if level.name is None:
+            is_data = level.dtype.kind not in "iu"
+        else:
+            is_data = level.name not in getattr(frame, "columns", ()) or not level.equals(
+                pd.Index(frame[level.name])
+            )
+        if is_data:
+            found.append((None if level.name is None else str(level.name), values_of(level.to_series())))
+    return found
 
 
 def values_of(series: pd.Series[Any]) -> Values:

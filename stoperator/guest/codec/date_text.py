@@ -22,10 +22,10 @@ TIME_OF_DAY = r"(?i)[ T](0*[1-9]\d*:|\d+:0*[1-9]|\d+:\d+:[0.]*[1-9])|(\dT|^\d{8}
 ZONE = r"(?i):\d\d(\.\d*)? *([ap]m *)?((utc|gmt)?[+-][0:]*[1-9]|[a-fh-tv-z][a-z]{2}|g[^m]|u[^t])"
 _WRITE_ISO = "Write dates as YYYY-MM-DD."
 
-_QUOTED = r'"(?:\\.|[^"\\])*+"'
-_FIELD = re.compile(rf"((?:\\.|{_QUOTED}|[^,)])*+)[,)]", re.DOTALL)
-_ELEMENT = re.compile(rf"(?:\\.|{_QUOTED}|[^,{{}}[\]])++", re.DOTALL)
-_QUOTING = re.compile(rf"\\(.)|(?:{_QUOTED})++", re.DOTALL)
+_QUOTED = r'"(?:\\.|[^"\\])*"'
+_FIELD = re.compile(rf'((?:\\.|{_QUOTED}|[^,)"\\])*)[,)]', re.DOTALL)
+_ELEMENT = re.compile(rf'(?:\\.|{_QUOTED}|[^,{{}}[\]"\\])+', re.DOTALL)
+_QUOTING = re.compile(rf"\\(.)|(?:{_QUOTED})+", re.DOTALL)
 # Inside quotes.
 _ESCAPE = re.compile(r'\\(.)|"(")', re.DOTALL)
 

@@ -94,7 +94,7 @@ def _wider(first: str, second: str) -> str | None:
 
 
 def _fits_json(own: str) -> bool:
-    return own.endswith("[]") or own in (*_NUMBERS, "boolean", "text", "jsonb")
+    return own.endswith("[]") or own in ("text", "jsonb")
 
 
 def guess(values: Values, name: str) -> Guess:
@@ -206,7 +206,7 @@ def _seen_as(given: Input, own: str, takes_floats: bool) -> pa.Array | None:
 def respelled(stored: pa.Array, given: Input) -> pa.Array:
     """Python holds `3 days` and `72:00:00` as one value. So one that the input has is stored as the input has it."""
     codec = given.column.codec
-    if not codec.has_spellings or isinstance(codec, Array):
+    if not codec.has_spellings:
         return stored
     mine, theirs = codec.comparable(stored, given.stored)
     places = _places(mine, theirs, given.groups)
@@ -221,12 +221,19 @@ def _places(mine: pa.Array, theirs: pa.Array, groups: tuple[Numbers, Numbers] | 
     if pa.types.is_integer(mine.type):
         mine = mine.cast(pa.int64())
     theirs = theirs.cast(mine.type)
-    own_rows = None
-    if len(mine) == len(theirs) and (groups is None or np.array_equal(*groups)):
-        is_same = buffers.mask_of(pc.equal(mine, theirs))
-        own_rows = buffers.array(np.arange(len(mine)), ~is_same)
-        if own_rows.null_count == mine.null_count:
-            return own_rows
+    # Its own row is that of the same number in its group.
+    rows = np.arange(len(mine))
+    if groups is None:
+        is_outside = rows >= len(theirs)
+    else:
+        starts, stops = (np.searchsorted(groups[0], groups[1], side) for side in ("left", "right"))  # type: ignore[call-overload]
+        rows += starts - np.searchsorted(groups[1], groups[1])
+        is_outside = rows >= stops
+    is_aligned = groups is None and len(mine) == len(theirs)
+    is_same = pc.equal(mine, theirs if is_aligned else theirs.take(buffers.array(rows, is_outside)))
+    own_rows = buffers.array(rows, ~buffers.mask_of(is_same))
+    if own_rows.null_count == mine.null_count:
+        return own_rows
     # The first row that has a value stands for it.
     places = pc.index_in(mine, theirs, skip_nulls=True)
     if groups is not None:
@@ -236,4 +243,4 @@ def _places(mine: pa.Array, theirs: pa.Array, groups: tuple[Numbers, Numbers] | 
             for numbers, rows in zip(groups, (firsts, places), strict=True)
         )
         places = pc.index_in(mine, theirs, skip_nulls=True)
-    return places.cast(pa.int64()) if own_rows is None else pc.coalesce(own_rows, places.cast(pa.int64()))
+    return pc.coalesce(own_rows, places.cast(pa.int64()))

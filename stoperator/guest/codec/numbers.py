@@ -50,11 +50,12 @@ def widened(reals: pa.Array) -> pa.Array:
     narrow = numbers_of(reals)
     with np.errstate(all="ignore"):
         exact = narrow.astype(np.float64)
-        shortest, scale = exact.copy(), 10.0 ** (8 - np.floor(np.log10(np.abs(exact))))
-        for _ in range(9, 5, -1):
-            rounded = np.rint(exact * scale) / scale
+        shortest, decimals = exact.copy(), 8 - np.floor(np.log10(np.abs(exact)))
+        # Each is a power of ten that a double holds exactly, as a tenth is not.
+        up, down = 10.0 ** np.maximum(decimals - 3, 0), 10.0 ** np.maximum(3 - decimals, 0)
+        for more in (1000, 100, 10, 1):
+            rounded = np.rint(exact * (up * more) / down) * down / (up * more)
             np.copyto(shortest, rounded, where=rounded.astype(np.float32) == narrow)
-            scale /= 10
     return array(shortest, nulls_of(reals))
 
 
@@ -195,12 +196,10 @@ class Numeric(Codec):
 
     def comparable(self, *stored: pa.Array) -> list[pa.Array]:
         floats = [None if buffers.is_text(values) else self.floats(values) for values in stored]
-        if all(values is not None for values in floats):
-            return floats
-        return [
-            pc.replace_substring_regex(self.text(values), r"\.0*$|(\.\d*[1-9])0+$", r"\1")
-            for values in stored
-        ]
+        return floats if all(values is not None for values in floats) else super().comparable(*stored)
+
+    def plain_text(self, stored: pa.Array) -> pa.Array:
+        return pc.replace_substring_regex(self.text(stored), r"\.0*$|(\.\d*[1-9])0+$", r"\1")
 
     def floats(self, stored: pa.Array) -> pa.Array | None:
         """None if a float would round some value."""

@@ -24,6 +24,8 @@ TRAILER = b"\xff\xff"
 # COPY's options.
 BINARY, AS_TEXT = "FORMAT binary", "FORMAT text"
 
+# For so few, such as false starts and the row that the data ends in, Python is quicker than numpy.
+_FEW_ROWS = 32
 # A backslash is in octal, so that every one in the text starts an escape, and SQL can undo them one by one.
 _ESCAPES = {"\\": "\\134", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 
@@ -40,6 +42,7 @@ class _Run(NamedTuple):
     wires: list[pa.DataType]
     # With a length and a value for each column. None for a column of any width.
     record: np.dtype[Any] | None
+    widths: Sequence[int] = ()
 
     def records(self, data: Data, positions: Numbers) -> tuple[Numbers, Mask]:
         """Also tells which are true, and not made of other bytes because a value is NULL."""
@@ -49,10 +52,8 @@ class _Run(NamedTuple):
             return np.zeros(len(positions), self.record), np.zeros(len(positions), bool)
         records = view[np.minimum(positions, len(view) - 1)].view(self.record)
         are_true = positions < len(view)
-        for place, wire in enumerate(self.wires):
-            are_true &= records[f"length{place}"] == int.from_bytes(
-                wire.byte_width.to_bytes(4), sys.byteorder
-            )
+        for place, width in enumerate(self.widths):
+            are_true &= records[f"length{place}"] == int.from_bytes(width.to_bytes(4, "big"), sys.byteorder)
         return records, are_true
 
 
@@ -68,7 +69,9 @@ def _runs(wires: tuple[pa.DataType, ...]) -> list[_Run]:
             [(f"length{place}", "u4"), (f"value{place}", np.dtype(wire.to_pandas_dtype()).newbyteorder(">"))]
             for place, wire in enumerate(fixed)
         )
-        runs.append(_Run(fixed, np.dtype(list(chain.from_iterable(fields)))))
+        runs.append(
+            _Run(fixed, np.dtype(list(chain.from_iterable(fields))), [wire.byte_width for wire in fixed])
+        )
     return runs
 
 
@@ -79,7 +82,7 @@ def row_ends(data: Data, wires: Sequence[pa.DataType]) -> Numbers:
     """
     if len(data) < 6:
         return np.zeros(0, np.int64)
-    count = int.from_bytes(len(wires).to_bytes(2), sys.byteorder)
+    count = int.from_bytes(len(wires).to_bytes(2, "big"), sys.byteorder)
     found = (
         2 * np.flatnonzero(np.frombuffer(data, np.uint16, (len(data) - 4 - shift) // 2, shift) == count)
         + shift
@@ -94,7 +97,10 @@ def row_ends(data: Data, wires: Sequence[pa.DataType]) -> Numbers:
             ends = _walked(data, ends, run.wires)
         else:
             others = np.flatnonzero(~run.records(data, ends)[1])
-            walked = _walked(data, ends[others], run.wires)
+            if len(others) > _FEW_ROWS:
+                walked = _walked(data, ends[others], run.wires)
+            else:
+                walked = np.array([_walked_one(data, end, run.widths) for end in ends[others].tolist()])
             ends += run.record.itemsize
             ends[others] = walked
         if ends.min(initial=0) < 0:
@@ -107,24 +113,23 @@ def row_ends(data: Data, wires: Sequence[pa.DataType]) -> Numbers:
 def _walked(data: Data, positions: Numbers, wires: Sequence[pa.DataType]) -> Numbers:
     """Where these fields end, or -1 if the bytes there are no such fields."""
     lengths = buffers.at_every_byte(data, "i4")
-    if len(positions) == 1 and len(wires) > 1:
-        # Such as the row that the data ends in. Python is quicker than numpy for one.
-        position = int(positions[0])
-        for wire in wires:
-            if position >= len(lengths) or (length := int(lengths[position])) not in (-1, wire.byte_width):
-                return np.array([-1])
-            position += 4 + max(length, 0)
-        return np.array([position if position <= len(data) else -1])
     ends, fits = positions.copy(), np.ones(len(positions), bool)
     for wire in wires:
-        if not fits.any():
-            break
         length = lengths[np.minimum(ends, len(lengths) - 1)].astype(np.int64)
         width = width_of(wire)
         fits &= (length == width) | (length == -1) if width else length >= -1
         ends += np.maximum(length, 0, out=length)
         ends += 4
     return np.where(fits & (ends <= len(data)), ends, -1)
+
+
+def _walked_one(data: Data, position: int, widths: Sequence[int]) -> int:
+    for width in widths:
+        length = int.from_bytes(data[position : position + 4], "big", signed=True)
+        if length not in (-1, width):
+            return -1
+        position += 4 + max(length, 0)
+    return position if position <= len(data) else -1
 
 
 def _chain(starts: Numbers, ends: Numbers) -> list[int]:
@@ -220,7 +225,7 @@ def fields(columns: Sequence[pa.Array], prefix: bytes = b"") -> tuple[Numbers, C
     """Row by row: the prefix, and then each value after its length."""
     count, parts = len(columns[0]), []
     # What has one width in every row is laid out together, which leaves Arrow few parts to join.
-    layout: list[tuple[str, Numbers | int]] = [(">i2", int.from_bytes(prefix))] if prefix else []
+    layout: list[tuple[str, Numbers | int]] = [(">i2", int.from_bytes(prefix, "big"))] if prefix else []
     for column in columns:
         width, nulls = width_of(column.type), nulls_of(column)
         if width:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -55,7 +55,7 @@ _PLAINER = {
 _SLICE_BYTES = 512 << 10
 _SLICE_BYTES_A_COLUMN = 32 << 10
 _MISSING = ("NoneType", "NAType", "NaTType")
-_FAULTS = (ValueError, OverflowError, RecursionError, pa.ArrowException)
+_FAULTS = (ValueError, TypeError, OverflowError, RecursionError, pa.ArrowException)
 _SHORT = reprlib.Repr()
 # Long, since a secret can be removed from a message only while it is whole.
 _SHORT.maxstring = _SHORT.maxother = _SHORT.maxlong = 4000
@@ -247,6 +247,11 @@ def parts_of(values: Values, keeps_nan: bool = False) -> Iterator[tuple[Numbers,
             yield np.arange(len(values.values)), values
         return
     kinds = list(set(map(type, values)))
+    if any(issubclass(kind, pa.Scalar) for kind in kinds):
+        yield from parts_of(
+            objects(value.as_py() if isinstance(value, pa.Scalar) else value for value in values), keeps_nan
+        )
+        return
     if len(kinds) > 1:
         numbered = {kind: number for number, kind in enumerate(kinds)}
         numbers = np.fromiter(map(numbered.__getitem__, map(type, values)), np.int32, len(values))
@@ -254,12 +259,19 @@ def parts_of(values: Values, keeps_nan: bool = False) -> Iterator[tuple[Numbers,
         if kind.__name__ not in _MISSING:
             rows = np.flatnonzero(numbers == number) if len(kinds) > 1 else np.arange(len(values))
             alike = values[rows] if len(kinds) > 1 else values
-            if issubclass(kind, datetime | time):
-                yield from ((rows[some], part) for some, part in _by_zone(alike, kind))
-            elif not isinstance(
-                part := _of_one_kind(alike, kind, keeps_nan), Typed
-            ) or part.values.null_count < len(rows):
-                yield rows, part
+            for some, part in _of_one_class(alike, kind, keeps_nan):
+                if not isinstance(part, Typed) or part.values.null_count < len(part.values):
+                    yield rows[some], part
+
+
+def _of_one_class(values: Numbers, kind: type, keeps_nan: bool) -> Iterable[tuple[Numbers | slice, Values]]:
+    if issubclass(kind, datetime | time):
+        return _by_zone(values, kind)
+    if issubclass(kind, np.datetime64 | np.timedelta64):
+        # In the finest of their units, some could overflow.
+        units = np.array([value.dtype.str for value in values])
+        return ((units == unit, from_numpy(values[units == unit].astype(unit))) for unit in set(units))
+    return [(slice(None), _of_one_kind(values, kind, keeps_nan))]
 
 
 def _by_zone(values: Numbers, kind: type) -> Iterator[tuple[Numbers, Typed]]:
@@ -285,7 +297,7 @@ def _of_one_kind(values: Numbers, kind: type, keeps_nan: bool) -> Values:
         return Typed(pa.array(map(bytes, values), BYTES), "bytea")
     if kind is pa.MonthDayNano or kind.__name__ == "DateOffset":
         return typed(pa.array(values, pa.month_day_nano_interval()))
-    if issubclass(kind, float | np.number | np.bool_ | np.datetime64):
+    if issubclass(kind, float | np.number | np.bool_):
         return from_numpy(np.array(values.tolist()), keeps_nan)
     if issubclass(kind, int):
         try:

@@ -104,6 +104,9 @@ def json_text(value: Any, convert: Callable[[Any], Any] | None = None) -> str:
         return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(json_text(item, convert) for item in value) + "]"
+    if hasattr(value, "as_py") or hasattr(value, "to_pylist") or hasattr(value, "to_arrow"):
+        arrow = value.to_arrow() if hasattr(value, "to_arrow") else value
+        return json_text(arrow.as_py() if isinstance(arrow, pa.Scalar) else arrow.to_pylist(), convert)
     if type(value).__name__ in ("NAType", "NaTType"):
         return "null"
     if isinstance(value, float | Decimal | np.floating):

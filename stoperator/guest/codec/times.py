@@ -280,8 +280,14 @@ class Interval(_Fractions):
         return True
 
     def comparable(self, *stored: pa.Array) -> list[pa.Array]:
-        columns = [values if buffers.is_text(values) else _with_whole_days(values) for values in stored]
-        return super().comparable(*columns) if any(map(buffers.is_text, columns)) else columns
+        return (
+            super().comparable(*stored)
+            if any(map(buffers.is_text, stored))
+            else list(map(_with_whole_days, stored))
+        )
+
+    def plain_text(self, stored: pa.Array) -> pa.Array:
+        return stored if buffers.is_text(stored) else self._text(_with_whole_days(stored))
 
     def _read(self, stored: pa.Array) -> pa.Array:
         parts = _interval_parts(stored)

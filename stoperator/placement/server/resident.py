@@ -18,14 +18,13 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from stoperator.engine.garbage import collecting_seldom
 from stoperator.engine.launch.local import descendants
 from stoperator.placement.server import state
 
 _PR_SET_CHILD_SUBREAPER = 36
 _MOST_DESCRIPTORS = 65536
 _LARGEST_LOG = 10 << 20
-# Thousands of small partitions wait at a time, and Python's default would look them over again and again.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main(name: str) -> None:
@@ -48,8 +47,8 @@ def main(name: str) -> None:
     engine = os.fork()
     if engine == 0:
         gc.freeze()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        Engine(listener).serve()
+        with collecting_seldom():
+            Engine(listener).serve()
     else:
         listener.close()
         _keep(engine)

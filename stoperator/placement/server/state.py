@@ -53,7 +53,8 @@ class RunLog:
     def __call__(self, record: Record, instances: list[Record]) -> None:
         if instances:
             with self._path.with_suffix(".instances").open("a") as log:
-                log.writelines(json.dumps(instance) + "\n" for instance in instances)
+                # A line each. Inside a string a quote is escaped, so this is found only between records.
+                log.write(json.dumps(instances)[1:-1].replace('}, {"instance": ', '}\n{"instance": ') + "\n")
         write_json(self._path, record | {"placement": "server"})
 
 
