@@ -160,8 +160,8 @@ def names_of(labels: pd.Index[Any]) -> list[str | None]:
     return list(map(str, labels.tolist()))
 
 
-def index_columns(frame: pd.DataFrame | pd.Series[Any]) -> list[tuple[str | None, Values]]:
-    """The levels of the index that are data: those with a name, as groupby gives, or with more than row numbers."""
+def index_columns(frame: Any) -> list[tuple[str | None, Values]]:
+    """The levels of a DataFrame's or a Series' index that have a name, as groupby gives, or more than row numbers."""
     index, found = frame.index, []
     if index.name is None and index.dtype.kind in "iu":
         return []

@@ -226,7 +226,7 @@ def _places(mine: pa.Array, theirs: pa.Array, groups: tuple[Numbers, Numbers] | 
     if groups is None:
         is_outside = rows >= len(theirs)
     else:
-        starts, stops = (np.searchsorted(groups[0], groups[1], side) for side in ("left", "right"))  # type: ignore[call-overload]
+        starts, stops = (np.searchsorted(groups[0], groups[1], side) for side in ("left", "right"))
         rows += starts - np.searchsorted(groups[1], groups[1])
         is_outside = rows >= stops
     is_aligned = groups is None and len(mine) == len(theirs)

@@ -91,7 +91,7 @@ def row_ends(data: Data, wires: Sequence[pa.DataType]) -> Numbers:
     starts = np.sort(np.concatenate(list(found)), kind="stable")
     # Most false starts show in the first length.
     starts = starts[_walked(data, starts + 2, wires[:1]) >= 0]
-    ends = starts + 2
+    ends: Numbers = starts + 2
     for run in _runs(tuple(wires)):
         if run.record is None or len(starts) * run.record.itemsize > 2 * len(data):
             ends = _walked(data, ends, run.wires)
