@@ -192,7 +192,14 @@ def _number(value: str, given: _Type, wanted: _Type) -> _Conversion:
     same_integer = f"CASE WHEN abs({cast}) < 2 ^ 63 THEN {cast} = trunc({cast}) AND {cast}::bigint = {value} ELSE false END"
     if given.name in _INTEGER_BITS:
         return _Conversion(cast, f"{value} IS NOT NULL AND {value} <> {-(2**63)} AND NOT {same_integer}")
-    is_kept = f"abs({value}) < 2 ^ 24 OR {cast} = {value}" if given.name == "float8" else same_integer
+    is_kept = f"{cast} = {value}" if given.name == "float8" else same_integer
+    if wanted.name == "float4":
+        is_kept = f"abs({value}) < 2 ^ 24 OR {is_kept}"
+    else:
+        # A file may have a float to more digits than it needs, as in 0.10000000000000001.
+        decimals = f"least(length(btrim(replace({value}::text, '.', ''), '-0')) - 1, 100)"
+        printed = f"to_char({cast}, '9.' || repeat('9', {decimals}) || 'EEEE')::numeric"
+        same_digits = f"CASE WHEN {same_digits} THEN true ELSE {printed} = {value} END"
     return _Conversion(
         cast, f"CASE WHEN {value} <> 0 AND {is_beyond} THEN true ELSE NOT ({is_kept} OR {same_digits}) END"
     )

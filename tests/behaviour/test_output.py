@@ -86,6 +86,7 @@ REFUSED = [
     ("timestamp", "2024-02-03T10:00+00:30", "time zone"),
     ("timestamp", "2024-02-03 10:00 CET", "time zone"),
     ("time", "10:00+05:00", "time zone"),
+    ("time", "2024-02-03 10:00", "has a date"),
     ("timestamp[]", '{"2024-02-03 10:00+01"}', "time zone"),
     ("daterange", '["2024-02-03 10:00",)', "time of day"),
     ("date[]", "{03/02/24}", "ambiguous date"),

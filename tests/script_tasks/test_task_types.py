@@ -3,8 +3,8 @@
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
+import corpus
 import pytest
-from psycopg import sql
 
 COPIES = {
     "dataframe": ("py", "from domomagic import *\nwrite_dataframe(read_dataframe())"),
@@ -15,62 +15,30 @@ COPIES = {
         "library(domomagic)\nwrite.dataframe(read.dataframe(allVerbatimExcept = character()))",
     ),
 }
-# Each column also gets NULLs.
-VALUES = {
-    "words": ("text", ["", " ", "NA", "NULL", r"\N", r"\.", "a\tb\nc\r\\n", 'é "世界", 😀', "007"]),
-    "marked": ("text", ["\ufeffbom"]),
-    "short": ("varchar(5)", ["abc", ""]),
-    "padded": ("char(3)", ["a"]),
-    "small": ("smallint", ["-32768", "32767"]),
-    "whole": ("integer", ["-2147483648", "2147483647", "100000"]),
-    "big": ("bigint", ["9007199254740991", "-1000000000000000"]),
-    "huge": ("bigint", ["9223372036854775807", "-9223372036854775808", "9007199254740993"]),
-    "price": ("numeric(12,2)", ["0.10", "-9999999999.99", "100000.00"]),
-    "exact": ("numeric", ["0.1234567890123456789012345", "123456789012345678901234567890"]),
-    "single": ("real", ["0.1", "3.4e38", "-1e-40"]),
-    "double": ("float8", ["0.1", "1.7976931348623157e308", "5e-324", "-Infinity", "0.30000000000000004"]),
-    "flag": ("boolean", ["t", "f"]),
-    "day": ("date", ["2024-02-29", "0001-01-01", "9999-12-31"]),
-    "far day": ("date", ["infinity", "0044-03-15 BC", "2020-01-01"]),
-    "moment": ("timestamp", ["2024-03-31 02:30:00.000001", "1969-12-31 23:59:59.999999"]),
-    "last moment": ("timestamp", ["9999-12-31 23:59:59.999999"]),
-    "instant": ("timestamptz", ["2024-10-27 02:30:00.5+02", "2024-10-27 02:30:00+01"]),
-    "old instant": ("timestamptz", ["1880-01-01 00:00:00+00"]),
-    "clock": ("time", ["23:59:59.5"]),
-    "span": ("interval", ["26:00:00.5", "-00:00:01"]),
-    "months": ("interval", ["1 year 2 mons"]),
-    "key": ("uuid", ["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"]),
-    "document": ("jsonb", ['{"a": [1, "\\\\"]}', "null"]),
-    "bytes": ("bytea", ["\\x00ff", "\\x"]),
-    "list": ("bigint[]", ["{1,NULL}", "{}"]),
-    "mood": ("mood", ["glad"]),
-    "nothing": ("integer", []),
-    'Odd "name", é😀\t\\; DROP %s': ("integer", ["1"]),
-}
+# A domain is not kept, since a join's NULLs could fail its checks.
+AS_BASE = {"cost": "numeric"}
 
 
 @pytest.fixture
 def sent(db):
-    db.execute("CREATE TYPE mood AS ENUM ('glad')")
-    db.execute("SET TimeZone = 'America/St_Johns'; SET DateStyle = 'SQL, DMY'; SET extra_float_digits = 0")
-    selected = [
-        sql.SQL("({}::text[])[n]::{} AS {}").format(values, sql.SQL(kind), sql.Identifier(name))
-        for name, (kind, values) in VALUES.items()
-    ]
-    statement = "CREATE TABLE sent AS SELECT {} FROM generate_series(1, 10) AS n"
-    db.execute(sql.SQL(statement).format(sql.SQL(", ").join(selected)))
+    db.execute(corpus.SETUP)
+    corpus.create(db, "sent")
+    db.execute(corpus.ODD_SETTINGS)
 
 
 def texts(db, table):
-    db.execute("SET extra_float_digits = 1")
-    return [row for (row,) in db.execute(f"SELECT json_each_text(to_json(t))::text FROM {table} AS t")]
+    db.execute(corpus.PLAIN_SETTINGS)
+    return corpus.printed(db, f"TABLE {table}")
 
 
 @pytest.mark.parametrize("copy", COPIES)
 def test_every_type_survives(db, sent, task, columns, copy):
     language, text = COPIES[copy]
+    if copy == "R":
+        # It holds 1.50 as 1.5.
+        db.execute("UPDATE sent SET loose = trim_scale(loose)")
     task(text, language, inputs={"in": "sent"})
-    assert columns() == columns("sent")
+    assert columns() == columns("sent") | AS_BASE
     assert texts(db, "result") == texts(db, "sent")
 
 
@@ -78,7 +46,7 @@ def test_every_type_survives(db, sent, task, columns, copy):
 def test_an_empty_table_keeps_its_columns(sent, task, rows, columns, copy):
     language, text = COPIES[copy]
     task(text, language, inputs={"in": "SELECT * FROM sent WHERE false"})
-    assert (rows(), columns()) == ([], columns("sent"))
+    assert (rows(), columns()) == ([], columns("sent") | AS_BASE)
 
 
 @pytest.mark.parametrize("copy", ["dataframe", "R"])

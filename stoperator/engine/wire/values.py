@@ -27,7 +27,7 @@ _TERADATA_DATE = re.compile(rb"\d\d/\d\d/\d\d(?!\d)")
 # These see fields as the decoder leaves them: \\134 is a backslash, \\t a tab, and \xfd the empty string.
 _ONLY_ISO_DATES = date_text.only_iso_dates(r"\\134|\xfd")
 _DATE_TYPES = {"date", "daterange", "datemultirange"}
-_ZONELESS_TYPES = {"timestamp without time zone", "time without time zone", "tsrange", "tsmultirange"}
+_ZONELESS_TYPES = {"timestamp without time zone", "tsrange", "tsmultirange"}
 _HEX = r"^(\xfd|(\\134x)?([0-9a-fA-F]{2})*)$"
 _OUTER_BLANKS = r"^( |\\t)+|( |\\t)+$"
 _WRITE_ISO = "Print dates as YYYY-MM-DD."
@@ -62,6 +62,12 @@ def rule_for(column: Column, dialect: str) -> Rule | None:
 def check_for(column: Column) -> Rule | None:
     """Refuses a part of a value that PostgreSQL would drop."""
     element = column.base.removesuffix("[]")
+    if element.startswith("time "):
+        return (
+            _without_date
+            if element.startswith("time with ")
+            else lambda values: _without_date(_without_zone(values))
+        )
     return _whole_days if element in _DATE_TYPES else _without_zone if element in _ZONELESS_TYPES else None
 
 
@@ -166,6 +172,12 @@ def _whole_days(values: pa.Array) -> pa.Array:
             _matching(values, date_text.TIME_OF_DAY),
             Refused("has a time of day, which a date cannot hold", hint),
         )
+    return values
+
+
+def _without_date(values: pa.Array) -> pa.Array:
+    hint = "Print only the time, or declare the column as timestamp."
+    _refuse(_matching(values, date_text.HAS_DATE), Refused("has a date, which a time cannot hold", hint))
     return values
 
 

@@ -16,6 +16,7 @@ _YEAR_FIRST = r"(?i)^(\d{4,}[-/.]\d\d?[-/.]\d|\d{8}(\D|$)|\d{4,}-[a-z]{3}|[+-]?i
 _MONTH_NAME = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _FULL_YEAR = re.compile(r"(^|[ ,/]|[a-z]-)\d{4}(?![\d:])", re.IGNORECASE)
 _SHORT_DATE = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d")
+HAS_DATE = r"\d[-/]\d+[-/]\d"
 # After a date, a time that is not midnight.
 TIME_OF_DAY = r"(?i)[ T](0*[1-9]\d*:|\d+:0*[1-9]|\d+:\d+:[0.]*[1-9])|(\dT|^\d{8} )0*[1-9]"
 # After a time, an offset that is not zero, or the name of a zone other than UTC and GMT.

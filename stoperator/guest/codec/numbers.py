@@ -114,11 +114,15 @@ class Float(Codec):
     def _write(self, given: Typed, zone: str) -> pa.Array:
         values, own = given
         if own == "numeric":
-            values = _exact_floats(_decimal_text(given))
+            texts = _decimal_text(given)
+            values = texts.cast(pa.float64())
+            size = np.abs(numbers_of(values))
+            # A real may round these, however many digits they have.
+            _check_digits(texts, values, ~((size > 0) & (size < 2**24)) if self.name == "real" else True)
         elif own in INTEGERS:
             numbers = numbers_of(values)
             if len(numbers) and max(int(numbers.max()), -int(numbers.min())) > 2**53:
-                _exact_floats(values.cast(TEXT))
+                _check_digits(values.cast(TEXT), values.cast(pa.float64(), safe=False))
             values = values.cast(pa.float64(), safe=False)
         elif own not in (*FLOATS, "boolean"):
             return super()._write(given, zone)
@@ -131,11 +135,10 @@ class Float(Codec):
         return self._write(Typed(texts, "numeric"), zone)
 
 
-def _exact_floats(texts: pa.Array) -> pa.Array:
-    """Each must print as its text again, to as many digits as that has."""
-    floats = texts.cast(pa.float64())
+def _check_digits(texts: pa.Array, floats: pa.Array, where: Mask | bool = True) -> None:
+    """Each float must print as its text again, to as many digits as that has."""
     lengths = numbers_of(pc.binary_length(texts))
-    doubtful = lengths > _FLOAT_DIGITS
+    doubtful = (lengths > _FLOAT_DIGITS) & where
     if doubtful.any():
         doubtful &= buffers.mask_of(pc.not_equal(floats.cast(TEXT), texts))
         for text, number in zip(
@@ -147,7 +150,6 @@ def _exact_floats(texts: pa.Array) -> pa.Array:
                 "would be rounded by a float",
                 "Round it, or declare the column as numeric.",
             )
-    return floats
 
 
 def _check_reals(doubles: Numbers, reals: pa.Array) -> None:

@@ -265,7 +265,9 @@ class Time(_Fractions):
     def _parse(self, texts: pa.Array, zone: str) -> pa.Array:
         refuse(matches(texts, _OFFSET), "has an offset that the column would drop", "Declare it as timetz.")
         refuse(
-            matches(texts, r"^\d+[-/]"), "has a date that the column would drop", "Declare it as timestamp."
+            matches(texts, date_text.HAS_DATE),
+            "has a date that the column would drop",
+            "Declare it as timestamp.",
         )
         return super()._parse(texts, zone)
 

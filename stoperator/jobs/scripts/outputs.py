@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -156,4 +157,8 @@ def written_table(
 
 def kept_type(column: Column) -> Column:
     """The type of a column that passes through. Not a domain, whose checks a join's NULLs could fail."""
-    return column if "(" in column.type else replace(column, type=column.base)
+    if "(" in column.type:
+        return column
+    # A domain's sizes go with it.
+    form = column.base if column.form.startswith("interval") else re.sub(r"\(.*\)", "", column.form)
+    return replace(column, type=column.base, form=form)
