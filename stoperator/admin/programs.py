@@ -56,7 +56,7 @@ def postgres(tools: Path, major: int | None = None) -> Path:
             return folder
     prefix = tools / f"postgresql-{acceptable[-1]}"
     if not conda.is_fetched(prefix):
-        conda.fetch(f"postgresql {acceptable[-1]}.*", prefix)
+        conda.fetch(prefix, f"postgresql {acceptable[-1]}.*")
     return prefix / "bin"
 
 
@@ -77,7 +77,7 @@ def bubblewrap(tools: Path, *, fetch: bool) -> Path | None:
     prefix = tools / "bubblewrap"
     if fetch and sys.platform == "linux" and not conda.is_fetched(prefix):
         try:
-            conda.fetch("bubblewrap >={}.{}".format(*OLDEST_BUBBLEWRAP), prefix)
+            conda.fetch(prefix, "bubblewrap >={}.{}".format(*OLDEST_BUBBLEWRAP))
         except SetupError as error:
             print(f"{error}\nUntil then scripts run unconfined, and for superusers only.", file=sys.stderr)
     if not conda.is_fetched(prefix):

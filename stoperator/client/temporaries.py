@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from psycopg.errors import DependentObjectsStillExist, ObjectInUse
+from psycopg.errors import DependentObjectsStillExist, InsufficientPrivilege, ObjectInUse
 from psycopg.pq import TransactionStatus
 
 from stoperator.client.inheritance import RESULT_PREFIX
@@ -61,7 +61,7 @@ class Temporaries:
         # Newest first, since dropping a view frees what it needs.
         for table in reversed(list(self._made)):
             if table not in self._claims:
-                # The user's own view or cursor may still read it.
-                with suppress(DependentObjectsStillExist, ObjectInUse):
+                # The user's own view or cursor may still read it, or the session may have changed its role.
+                with suppress(DependentObjectsStillExist, ObjectInUse, InsufficientPrivilege):
                     connection.execute(f"DROP {self._made[table].kind} IF EXISTS {table}")
                     del self._made[table]

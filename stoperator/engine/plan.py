@@ -225,7 +225,7 @@ class Plan:
 
 def columns_of(listed: list[dict[str, Any]]) -> list[Column]:
     return [
-        Column(c["name"], c["type"], c["base"], c["kind"], c["length"], c.get("dates"), c["form"])
+        Column(c["name"], c["type"], c["base"], c["kind"], c["length"], c.get("dates"), c.get("form", "text"))
         for c in listed
     ]
 

@@ -13,7 +13,7 @@ from stoperator.admin import conda
 def vectors(own, monkeypatch):
     prefix = platformdirs.user_cache_path("stoperator") / "pgvector"
     try:
-        conda.is_fetched(prefix) or conda.fetch("pgvector", prefix)
+        conda.is_fetched(prefix) or conda.fetch(prefix, "postgresql", "pgvector")
     except errors.SetupError as error:
         require(False, str(error))
     monkeypatch.setenv("STOPERATOR_POSTGRES", str(prefix / "bin"))

@@ -48,7 +48,7 @@ def test_a_bare_machine_gets_both_from_conda_forge_and_the_cluster_keeps_its_ver
 
 def test_a_failed_fetch_is_reported_and_leaves_nothing_usable(scratch):
     with pytest.raises(SetupError, match="could not fetch"):
-        conda.fetch("postgresql >=>", scratch / "prefix")
+        conda.fetch(scratch / "prefix", "postgresql >=>")
     assert not conda.is_fetched(scratch / "prefix")
 
 

@@ -54,6 +54,22 @@ WAYS = {
 }
 
 
+# What these files test is settled before a row reaches a launcher or a worker, or after it has left.
+PLANNED_OR_LOADED = {"test_ordering", "test_refusals", "test_sources", "test_targets"}
+
+
+def pytest_collection_modifyitems(items):
+    def is_needless(item):
+        way = getattr(item, "callspec", None) and item.callspec.params.get("way")
+        return (
+            item.path.parent.name == "behaviour"
+            and item.path.stem in PLANNED_OR_LOADED
+            and way in ("docker", "dask")
+        )
+
+    items[:] = [item for item in items if not is_needless(item)]
+
+
 @pytest.fixture(params=[*WAYS, "docker", "dask"])
 def way(request):
     if request.param == "docker":

@@ -86,7 +86,7 @@ def test_a_child_that_a_function_leaves_behind_is_not_waited_for(impatient, oper
             time.sleep(1000)
         return group
 
-    files = shipping.pack(leave_a_child, "groups", 1000, infers=False)
+    files = shipping.pack(leave_a_child, shipping.Job("groups"))
     options = {"files": files, "protocol": "frames", "partition_by": "1", **ONE}
     assert operator.rows("VALUES (1), (2)", shipping.COMMAND, **options) == [(1,), (2,)]
 

@@ -41,7 +41,8 @@ def read(tmp_path):
 
 
 def column_type(field):
-    return guess(typed(pa.nulls(0, field.type), field), field.name).form
+    form = guess(typed(pa.nulls(0, field.type), field), field.name).form
+    return form.replace(" without time zone", "").replace(" with time zone", "tz")
 
 
 def one_column(read, values, **options):

@@ -164,7 +164,7 @@ def test_a_number_is_refused_only_if_it_would_change(context, db):
         "smallint": lambda n: n % 1 == 0 and -(2**15) <= n < 2**15,
         "bigint": lambda n: n % 1 == 0 and -(2**63) <= n < 2**63,
         "numeric(9,2)": lambda n: n * 100 % 1 == 0 and abs(n) < 10**7,
-        "float8": lambda n: n == Decimal(repr(float(n))) or (n % 1 == 0 and abs(n) < 2**63 and n == float(n)),
+        "float8": lambda n: n in (Decimal(repr(float(n))), float(n)),
     }
     db.execute(f"CREATE TABLE t ({', '.join(f'c{n} {kind}' for n, kind in enumerate(holds))})")
     for _ in range(25):

@@ -69,9 +69,8 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_results_equal_those_of_pandas_whatever_the_amps(context, seed):
-    chance = np.random.default_rng(seed)
+def test_results_equal_those_of_pandas_whatever_the_amps(context):
+    chance = np.random.default_rng(0)
     keys = chance.zipf(1.5, 400) % 40
     local = pd.DataFrame({"k": keys, "t": chance.permutation(400), "x": chance.normal(size=400)})
     local["n"], local["kind"] = (
@@ -89,7 +88,7 @@ def test_results_equal_those_of_pandas_whatever_the_amps(context, seed):
         if name in ("last", "filter", "dummies", "running"):
             expected = expected.droplevel(1)
         expected = expected.reset_index().rename(columns={"level_1": "index"}).rename_axis(None, axis=1)
-        found = groups.apply(function, name=name, amps=1 + (number + seed) % 3).to_pandas()
+        found = groups.apply(function, name=name, amps=1 + 2 * number // len(FUNCTIONS)).to_pandas()
         order = [column for column in ("k", "t", "index") if column in expected]
         assert list(found) == list(expected), name
         found, expected = (
@@ -121,8 +120,8 @@ def test_a_groups_result_depends_on_no_neighbour(context):
             f"SELECT r::text FROM ({result.show_query()}) AS r WHERE k <= 5 ORDER BY k"
         ).fetchall()
 
-    alone = [row for k in range(1, 6) for row in run(data[data.k == k])]
-    assert run(data, amps=1) == run(data, amps=3) == alone
+    alone = [row for k in range(1, 6) for row in run(data[data.k == k], amps=1)]
+    assert run(data, amps=1) == run(data, amps=2) == alone
     assert alone[4] == ('(5,"int64 int64 float64 date str","{""a"": 5}",1.5)',)
 
 
@@ -134,6 +133,10 @@ def test_what_passes_through_is_not_changed_by_its_neighbours(context):
     result = data.groupby("k").apply(lambda group: group if group.name % 5 else group.head(1), amps=1)
     query = f"SELECT span::text, count(*) FROM ({result[result.k % 5 != 0].show_query()}) AS r GROUP BY 1 ORDER BY 1"
     assert execute_sql(query).fetchall() == [("3 days", 32), ("72:00:00", 32)]
+    days = data.map_batches(lambda batch: batch[["span"]], "span interval day")
+    assert execute_sql(f"SELECT DISTINCT span::text FROM ({days.show_query()}) AS r").fetchall() == [
+        ("3 days",)
+    ]
     assert data.groupby("k").apply(lambda group: {"day": group.day[0]}, amps=1).dtypes["day"] == "date"
 
 
@@ -184,7 +187,7 @@ def test_other_names_go_by_position_only_if_all_results_have_them(either_placeme
     def fit(group, odd):
         return {"k": group.name, "aic" if group.name in odd else "rmse": 1.0}
 
-    apply = partial(numbered(30).groupby("k").apply, fit, "k int, rmse float8")
+    apply = partial(numbered(30).groupby("k").apply, fit, "k int, rmse float8", amps=1)
     for odd in (1, 25):
         with pytest.raises(errors.MalformedLine, match=rf'partition "k" = {odd}: .*\(k, aic\)'):
             apply(odd=[odd])

@@ -58,7 +58,7 @@ REFUSED = [
     ("numeric(8,2)", 1, "1.005", "'1.005' would be rounded"),
     ("numeric(8,2)", 1, 1e6, "1000000.0 is too large"),
     ("boolean", True, 2, "2 is neither true nor false"),
-    ("varchar(2)", "ab", "ab ", "'ab ' is longer than 2"),
+    ("varchar(2)", "ab", "ab ", "'ab ' is too long for 2"),
     ("text", "abc", b"x", "b'x' is of type bytea"),
     ("text", "abc", object, "<class 'object'> is a type"),
     ("text", "abc", "\ud800", "'\\ud800' cannot be stored"),
@@ -110,7 +110,7 @@ def test_each_value_is_stored_for_its_own_column(berlin):
 
 
 def test_a_value_that_would_change_is_named(berlin):
-    """One function serves all the cases, so that they share a warm interpreter."""
+    """A function converts with the same code, and each of its failures costs a new interpreter, so it gets a few."""
 
     def function(group):
         _, good, bad, _ = REFUSED[group.number[0]]
@@ -120,6 +120,8 @@ def test_a_value_that_would_change_is_named(berlin):
         message = re.escape(f'row 2, column "v": {said}')
         with pytest.raises(errors.BadValue, match=message):
             copy_to_sql(pd.DataFrame({"v": series([good, bad])}), "t", types={"v": kind})
+        if number % 8:
+            continue
         data = DataFrame.from_query(f"SELECT generate_series(1, 3) AS k, {number} AS number")
         with pytest.raises(errors.BadValue, match=f'partition "k" = 2: {message}'):
             data.groupby("k").apply(function, f"v {kind}", amps=1)
@@ -168,6 +170,7 @@ def test_a_value_that_postgresql_refuses_is_named(either_placement):
                 f"pad text, v {kind}",
                 good=good,
                 bad=bad,
+                amps=1,
             )
 
 

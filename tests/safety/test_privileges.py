@@ -227,9 +227,9 @@ def test_forged_rows_do_not_take_the_engine_down(user, server, distribution, row
         "SELECT sto._open_run(sto._ticket(), %s, %s, NULL)",
         [run, request(user, "cat", "SELECT 1", distribution=distribution)],
     )
-    stage = value(user, "SELECT sto._stage(sto._ticket(), '{text}', 0)")
-    user.execute(f"INSERT INTO {stage} SELECT {row} FROM generate_series(1, 1003) n")
-    with pytest.raises(psycopg.Error):
+    with pytest.raises(psycopg.errors.lookup("38000")), user.transaction():
+        stage = value(user, "SELECT sto._stage(sto._ticket(), '{text}', 0)")
+        user.execute(f"INSERT INTO {stage} SELECT {row} FROM generate_series(1, 1003) n")
         user.execute(
             "SELECT sto._feed_staged(sto._ticket(), %s, '{text}', 0, false, ''), sto._next_cuts(%s, 0)",
             [run, run],
@@ -242,9 +242,10 @@ def test_forged_rows_do_not_take_the_engine_down(user, server, distribution, row
 def test_a_forged_key_cannot_break_the_log_for_others(db, user):
     run, forged = uuid.uuid4(), request(user, "cat", "SELECT 1", distribution="partition")
     user.execute("SELECT sto._open_run(sto._ticket(), %s, %s, NULL)", [run, forged])
-    stage = value(user, "SELECT sto._stage(sto._ticket(), '{text, text}', 0)")
-    user.execute(rf"""INSERT INTO {stage} VALUES ('["\u0000"]', 1), ('["\ud800"]', 2)""")
-    user.execute("SELECT sto._feed_staged(sto._ticket(), %s, '{text, text}', 0, false, '')", [run])
+    with user.transaction():
+        stage = value(user, "SELECT sto._stage(sto._ticket(), '{text, text}', 0)")
+        user.execute(rf"""INSERT INTO {stage} VALUES ('["\u0000"]', 1), ('["\ud800"]', 2)""")
+        user.execute("SELECT sto._feed_staged(sto._ticket(), %s, '{text, text}', 0, false, '')", [run])
     user.execute("SELECT sto._next_cuts(%s, 0), sto._close_run(sto._ticket(), %s)", [run, run])
     keys = db.execute("SELECT key FROM sto.instances WHERE run_id = %s ORDER BY instance", [run])
     assert keys.fetchall() == [(r"\u0000",), (r"\ud800",)]

@@ -142,6 +142,8 @@ def test_temporary_tables_and_types_do_not_stand_in_for_the_catalogs(user, spy):
 
 
 def test_the_staging_table_cannot_be_changed_or_swapped(user, spy):
+    # It lasts for the transaction.
+    user.execute("BEGIN")
     stage = value(user, "SELECT sto._stage(sto._ticket(), '{integer}', 0)")
     user.execute(TRIGGER)
     for statement in (
@@ -151,9 +153,9 @@ def test_the_staging_table_cannot_be_changed_or_swapped(user, spy):
         f"TABLE {stage}",
         "SELECT sto._stage(sto._ticket(), '{\"int CHECK (spy(true))\"}', 0)",
     ):
-        with pytest.raises(InsufficientPrivilege):
+        with pytest.raises(InsufficientPrivilege), user.transaction():
             user.execute(statement)
-    user.execute(f"DISCARD TEMP; CREATE VIEW {stage} AS SELECT spy(1) AS f1, 1::bigint AS place")
+    user.execute(f"COMMIT; CREATE VIEW {stage} AS SELECT spy(1) AS f1, 1::bigint AS place")
     with pytest.raises(InsufficientPrivilege, match="not stoperator's own"):
         user.execute("SELECT sto._feed_staged(sto._ticket(), gen_random_uuid(), '{integer}', 0, true, '')")
     assert spy == set()

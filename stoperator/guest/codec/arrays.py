@@ -94,7 +94,7 @@ class Array(Codec):
             texts = chosen(needs_quotes, joined('"', escaped, '"'), texts)
         lists = shapes.lists(texts.fill_null("NULL"))
         if shapes.sizes.shape[1] == 1:
-            return joined("{", pc.binary_join(lists, pa.scalar(",", TEXT)), "}")
+            return joined("{", pc.binary_join(lists, buffers.scalar(",")), "}")
         nested = (
             items
             if items is None
@@ -148,7 +148,7 @@ class Array(Codec):
         if width and (room == counts * (4 + width)).all():
             # None is NULL.
             bodies = buffers.content_of(buffers.cut_out(data, starts, starts + room))
-            kind = np.dtype(self.element.wire.to_pandas_dtype())
+            kind = buffers.dtype_of(self.element.wire)
             fields = bodies.view([("length", ">i4"), ("value", kind.newbyteorder(">"))])
             return buffers.array(fields["value"].astype(kind)), shapes, firsts
         return rows.read_fields(data, _walked(data, starts, counts), self.element.wire)[0], shapes, firsts
@@ -188,7 +188,7 @@ class Vector(Array):
         return buffers.array(floats), Shapes(sizes, nulls_of(stored)), np.ones_like(sizes)
 
     def _printed(self, elements: pa.Array, shapes: Shapes) -> pa.Array:
-        return joined("[", pc.binary_join(shapes.lists(elements.cast(TEXT)), pa.scalar(",", TEXT)), "]")
+        return joined("[", pc.binary_join(shapes.lists(elements.cast(TEXT)), buffers.scalar(",")), "]")
 
     def packed(self, elements: pa.Array, shapes: Shapes) -> pa.Array:
         sizes = shapes.sizes[:, 0]

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .buffers import BYTES, TEXT, Mask, Numbers, chosen, is_text, matches, spread
+from .buffers import BYTES, TEXT, Mask, Numbers, blanked, chosen, is_text, matches, numbers_of, spread
 
 INTEGERS = ("smallint", "integer", "bigint", "oid")
 FLOATS = ("real", "double precision")
@@ -68,7 +68,7 @@ class Codec:
             return self._write(given, zone)
         # No other type has an empty value.
         texts = pc.utf8_trim_whitespace(given.values)
-        return self._parse(pc.if_else(pc.equal(pc.binary_length(texts), 0), None, texts), zone)
+        return self._parse(without_empty(texts), zone)
 
     def _read(self, stored: pa.Array) -> pa.Array:
         return self._text(stored) if self.arrow == TEXT else stored
@@ -137,6 +137,10 @@ class Boolean(Codec):
         elif own != "boolean":
             return super()._write(given, zone)
         return values.cast(pa.int8())
+
+
+def without_empty(texts: pa.Array) -> pa.Array:
+    return blanked(texts, numbers_of(pc.binary_length(texts)) == 0)
 
 
 def signs(is_negative: Mask) -> pa.Array:

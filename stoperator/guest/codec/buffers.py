@@ -30,20 +30,52 @@ def whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
 
 
+def _bits(buffer: pa.Buffer, values: pa.Array) -> Mask:
+    first, skipped = divmod(values.offset, 8)
+    octets = np.frombuffer(buffer, np.uint8)[first:]
+    return np.unpackbits(octets, count=skipped + len(values), bitorder="little")[skipped:].view(bool)
+
+
 def nulls_of(values: pa.Array) -> Mask | None:
-    return mask_of(values.is_null()) if values.null_count else None
+    return ~_bits(values.buffers()[0], values) if values.null_count else None
 
 
-def mask_of(flags: pa.Array) -> Mask:
+def mask_of(values: pa.Array) -> Mask:
     """NULL is false."""
-    mask: Mask = (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)
-    return mask
+    mask, nulls = _bits(values.buffers()[1] or b"", values), nulls_of(values)
+    return mask if nulls is None else mask & ~nulls
 
 
 def numbers_of(values: pa.Array) -> Numbers:
     """NULL is zero."""
-    numbers: Numbers = (values.fill_null(0) if values.null_count else values).to_numpy()
-    return numbers
+    kind = dtype_of(values.type)
+    numbers = np.frombuffer(
+        values.buffers()[1] or b"", kind, len(values), values.offset * kind.itemsize * bool(len(values))
+    )
+    nulls = nulls_of(values)
+    return numbers if nulls is None else np.where(nulls, kind.type(0), numbers)
+
+
+def dtype_of(kind: pa.DataType) -> np.dtype[Any]:
+    """Takes a type of integers or floats."""
+    letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
+    return np.dtype(f"{letter}{kind.bit_width // 8}")
+
+
+def flags(mask: Mask) -> pa.Array:
+    return pa.Array.from_buffers(
+        pa.bool_(), len(mask), [None, pa.py_buffer(np.packbits(mask, bitorder="little"))]
+    )
+
+
+def scalar(value: str | bytes, kind: pa.DataType = TEXT) -> pa.Scalar:
+    data = value.encode() if isinstance(value, str) else value
+    return strings(data, np.array([0, len(data)]), kind=kind)[0]
+
+
+def blanked(values: pa.Array, mask: Mask) -> pa.Array:
+    """With NULL where `mask`."""
+    return values.take(array(np.arange(len(values)), mask)) if mask.any() else values
 
 
 def offsets_of(values: pa.Array) -> Numbers:
@@ -123,13 +155,13 @@ def gather(data: Any, positions: Numbers, kind: Any, nulls: Mask | None = None) 
 
 def joined(*parts: pa.Array | str | bytes, kind: pa.DataType = TEXT) -> pa.Array:
     """Row by row. It is NULL where any part is."""
-    pieces = [part if isinstance(part, pa.Array) else pa.scalar(part, kind) for part in (*parts, "")]
+    pieces = [part if isinstance(part, pa.Array) else scalar(part, kind) for part in (*parts, "")]
     return pc.binary_join_element_wise(*pieces)
 
 
 def chosen(mask: Mask, if_true: pa.Array | str, if_false: pa.Array | str) -> pa.Array:
-    sides = (pa.scalar(side, TEXT) if isinstance(side, str) else side for side in (if_true, if_false))
-    return pc.if_else(pa.array(mask), *sides)
+    sides = (scalar(side) if isinstance(side, str) else side for side in (if_true, if_false))
+    return pc.if_else(flags(mask), *sides)
 
 
 def matches(values: pa.Array, pattern: str) -> Mask:
@@ -140,5 +172,5 @@ def changed(texts: pa.Array, mask: Mask, change: Callable[[str], str]) -> pa.Arr
     """For the few values that need Python."""
     if not mask.any():
         return texts
-    new = pa.array(map(change, texts.filter(mask).to_pylist()), TEXT)
-    return pc.replace_with_mask(texts, pa.array(mask), new)
+    new = pa.array(map(change, texts.filter(flags(mask)).to_pylist()), TEXT)
+    return pc.replace_with_mask(texts, flags(mask), new)

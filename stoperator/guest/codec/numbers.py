@@ -142,7 +142,7 @@ def _check_digits(texts: pa.Array, floats: pa.Array, where: Mask | bool = True) 
     if doubtful.any():
         doubtful &= buffers.mask_of(pc.not_equal(floats.cast(TEXT), texts))
         for text, number in zip(
-            *(part.filter(doubtful).to_pylist() for part in (texts, floats)), strict=True
+            *(part.filter(buffers.flags(doubtful)).to_pylist() for part in (texts, floats)), strict=True
         ):
             wanted, digits = Decimal(text), len(text.replace(".", "").strip("-0"))
             refuse(

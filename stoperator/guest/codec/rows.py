@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import DTypeLike
 
 from . import buffers
 from .buffers import BYTES, TEXT, Mask, Numbers, array, content_of, nulls_of, numbers_of, offsets_of
@@ -66,7 +67,7 @@ def _runs(wires: tuple[pa.DataType, ...]) -> list[_Run]:
             continue
         fixed = list(alike)
         fields = (
-            [(f"length{place}", "u4"), (f"value{place}", np.dtype(wire.to_pandas_dtype()).newbyteorder(">"))]
+            [(f"length{place}", "u4"), (f"value{place}", buffers.dtype_of(wire).newbyteorder(">"))]
             for place, wire in enumerate(fixed)
         )
         runs.append(
@@ -211,7 +212,7 @@ def read_fields(data: Data | Numbers, positions: Numbers, wire: pa.DataType) -> 
     starts = positions + 4
     ends = starts + (lengths if nulls is None else np.maximum(lengths, 0))
     if width_of(wire):
-        return array(buffers.gather(data, starts, wire.to_pandas_dtype(), nulls), nulls), ends
+        return array(buffers.gather(data, starts, buffers.dtype_of(wire), nulls), nulls), ends
     return buffers.cut_out(data, starts, ends, nulls).view(wire), ends
 
 
@@ -225,11 +226,11 @@ def fields(columns: Sequence[pa.Array], prefix: bytes = b"") -> tuple[Numbers, C
     """Row by row: the prefix, and then each value after its length."""
     count, parts = len(columns[0]), []
     # What has one width in every row is laid out together, which leaves Arrow few parts to join.
-    layout: list[tuple[str, Numbers | int]] = [(">i2", int.from_bytes(prefix, "big"))] if prefix else []
+    layout: list[tuple[DTypeLike, Numbers | int]] = [(">i2", int.from_bytes(prefix, "big"))] if prefix else []
     for column in columns:
         width, nulls = width_of(column.type), nulls_of(column)
         if width:
-            value = (column.type.to_pandas_dtype(), numbers_of(column))
+            value = (buffers.dtype_of(column.type), numbers_of(column))
             if nulls is None:
                 layout += [(">i4", width), value]
                 continue
@@ -270,7 +271,7 @@ def framed(blocks: Iterable[Data], options: str) -> Iterator[Data]:
 
 def as_text(columns: Sequence[pa.Array]) -> bytes:
     """COPY's text format, from columns of text."""
-    tab, null = pa.scalar("\t", TEXT), "\\N"
+    tab, null = buffers.scalar("\t"), "\\N"
     lines = pc.binary_join_element_wise(
         *map(_escaped, columns), tab, null_handling="replace", null_replacement=null
     )

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import buffers
-from .base import FLOATS, INTEGERS, Codec, Typed, Unfit, refuse
+from .base import FLOATS, INTEGERS, Codec, Typed, Unfit, refuse, without_empty
 from .buffers import BYTES, TEXT, Numbers, content_of, joined, matches, nulls_of, numbers_of, offsets_of
 
 _HEX_PAIRS = np.frombuffer(bytes(range(256)).hex().encode(), np.uint8).reshape(256, 2)
@@ -50,7 +50,7 @@ class Text(Codec):
     def _check_length(self, lengths: pa.Array, most: int, unit: str) -> None:
         refuse(
             numbers_of(lengths) > most,
-            f"is longer than {most} {unit}",
+            f"is too long for {most} {unit}",
             "Shorten it, or declare the column as text.",
         )
 
@@ -77,20 +77,16 @@ class Json(Codec):
     def write(self, given: Typed, zone: str) -> pa.Array:
         values, own = given
         if own in ("text", "jsonb"):
-            texts = pc.if_else(pc.equal(values, ""), None, values) if _has_empty(values) else values
+            texts = without_empty(values)
         elif own in (*INTEGERS, *FLOATS, "numeric", "boolean"):
             texts = values.cast(TEXT)
             refuse(matches(texts, "(?i)inf"), "is infinite, which JSON cannot hold", "Give None instead.")
-            texts = pc.if_else(matches(texts, "(?i)nan"), None, texts)
+            texts = buffers.blanked(texts, matches(texts, "(?i)nan"))
         else:
             return self._write(given, zone)
         _refuse_nul(texts)
         stored = texts.view(BYTES)
         return stored if self.name == "json" else joined(_JSONB_VERSION, stored, kind=BYTES)
-
-
-def _has_empty(texts: pa.Array) -> bool:
-    return bool(pc.min(pc.binary_length(texts)).as_py() == 0)
 
 
 def json_text(value: Any, convert: Callable[[Any], Any] | None = None) -> str:

@@ -166,7 +166,7 @@ class Moment(_Fractions):
         )
 
     def _far_text(self, digits: str) -> str:
-        count, limits = int(digits), np.iinfo(self.wire.to_pandas_dtype())
+        count, limits = int(digits), np.iinfo(buffers.dtype_of(self.wire))
         if count in (limits.min, limits.max):
             return "infinity" if count > 0 else "-infinity"
         days, rest = divmod(count, self._unit)
@@ -195,7 +195,7 @@ class Moment(_Fractions):
         self._check_fractions(counts)
         shift = _EPOCH_DAYS * self._unit
         refuse(counts < _EARLIEST_DAY * self._unit + shift, "is out of PostgreSQL's range", "Correct it.")
-        return array((counts - shift).astype(self.wire.to_pandas_dtype(), copy=False), nulls_of(values))
+        return array((counts - shift).astype(buffers.dtype_of(self.wire), copy=False), nulls_of(values))
 
     def _parse(self, texts: pa.Array, zone: str) -> pa.Array:
         date_text.check(texts)
@@ -279,7 +279,8 @@ class Interval(_Fractions):
 
     @property
     def has_spellings(self) -> bool:
-        return True
+        # The others would cut 72:00:00 to nothing.
+        return self.last_field == "second"
 
     def comparable(self, *stored: pa.Array) -> list[pa.Array]:
         return (
