@@ -98,6 +98,8 @@ SHAPES = {
         lambda rows: rows.assign(id=rows.id + 1),
         lambda rows: rows.with_columns(id=pl.col("id") + 1),
         "id, doc::jsonb",
+        # ADBC stores the documents as text, which spares PostgreSQL the parsing, so all do.
+        "id bigint, doc text",
     ),
 }  # fmt: skip
 
