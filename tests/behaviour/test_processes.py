@@ -78,15 +78,15 @@ def test_a_forked_script_is_held_to_the_same(impatient, operator, start):
 
 @IN_THIS_PROCESS
 def test_a_child_that_a_function_leaves_behind_is_not_waited_for(impatient, operator):
-    def leave_a_child(group):
+    def leave_a_child(batch):
         import os
         import time
 
         if not os.fork():
             time.sleep(1000)
-        return group
+        return batch
 
-    files = shipping.pack(leave_a_child, shipping.Job("groups"))
+    files = shipping.pack(leave_a_child, shipping.Job("batches"))
     options = {"files": files, "protocol": "frames", "partition_by": "1", **ONE}
     assert operator.rows("VALUES (1), (2)", shipping.COMMAND, **options) == [(1,), (2,)]
 
