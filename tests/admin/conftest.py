@@ -23,7 +23,8 @@ def scratch():
     yield folder
     for lock in list(folder.glob("*/server/users.lock")):
         EmbeddedServer(lock.parent.parent).stop()
-    shutil.rmtree(folder)
+    # An engine outlives its server for a moment, and may be removing files of its own.
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture
