@@ -62,7 +62,7 @@ def test_jobs_have_a_key_for_each(kind, options):
 
 
 def test_the_manual_lists_each():
-    table = (ROOT / "docs/sql.md").read_text().partition("## Options")[2].partition("\n## ")[0]
+    table = (ROOT / "docs/reference/sql.md").read_text().partition("## Options")[2].partition("\n## ")[0]
     listed = {
         name for row in re.findall(r"^\| (`.*?) \|", table, re.MULTILINE) for name in re.findall(r"\w+", row)
     }

@@ -1,4 +1,4 @@
-"""Shares a server among its runs, within the totals that docs/limits.md describes.
+"""Shares a server among its runs, within the totals that docs/reference/limits.md describes.
 
 An AMP works only while it holds a slot. Input and output go to the spool, so a script whose input is complete
 waits for nobody, and will give its slot back. A script that starts early, while its input is still coming, depends

@@ -1,4 +1,4 @@
-"""Turns what a function returned into named columns of values. docs/functions.md has the rules."""
+"""Turns what a function returned into named columns of values. The manual has the rules."""
 
 from __future__ import annotations
 

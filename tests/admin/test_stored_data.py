@@ -90,7 +90,7 @@ def assert_usable(server, restart):
 
 
 def move(source, destination):
-    """As docs/deployment.md has it."""
+    """As docs/reference/deployment.md has it."""
     dump = run(source.bin / "pg_dumpall", "--clean", "--if-exists", "-d", source.url("postgres"), check=True)
     restored = run(
         destination.bin / "psql", "-Xq", destination.url("postgres"), input=dump.stdout, check=True

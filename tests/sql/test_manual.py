@@ -39,14 +39,14 @@ def test_the_word_count_runs_in_each_form(caller, psql):
 
 
 def test_the_page_of_errors_lists_every_class_with_its_sqlstate():
-    page = (ROOT / "docs/errors.md").read_text()
+    page = (ROOT / "docs/reference/errors.md").read_text()
     listed = re.findall(r"^\| (?:`(\w{5})`|none|any other) \| `(\w+)` \|", page, re.MULTILINE)
     classes = [
         value
         for value in vars(errors).values()
         if isinstance(value, type)
         and errors.Error in value.__mro__[1:]
-        # python.md lists these, by teradataml's numbers.
+        # The page names these below its table.
         and errors.ArgumentError not in value.__mro__[1:]
     ]
     assert sorted(listed) == sorted((kind.sqlstate or "", kind.__name__) for kind in classes)
