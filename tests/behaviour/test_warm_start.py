@@ -32,6 +32,7 @@ print(signal.pthread_sigmask(signal.SIG_BLOCK, []), signal.set_wakeup_fd(-1))"""
     "syntax_error": "def f(:\n    pass",
     "syntax_warning": "print(1 is 1)",
     "missing_import": "import json.nothing",
+    "deprecated_import": "import sre_compile",
     "hidden_submodule": "import xml\nprint(hasattr(xml, 'etree'))",
     "prints_at_import": "import __hello__\nimport __phello__\nimport this",
     "bare_exit": "sys.exit()",
@@ -83,6 +84,8 @@ import numpy""",
     "path_edit_before_import": """os.mkdir('lib'); open('lib/numpy.py', 'w').write('print("mine")')
 sys.path.insert(0, 'lib')
 import numpy""",
+    "files_close_in_order": "a, b = open(os.dup(1), 'w'), open(os.dup(1), 'w')\na.write('a\\n'); b.write('b\\n')",
+    "suspended_generator": "def f():\n    try: yield\n    finally: print('closed')\nsys.kept = f(); next(sys.kept)",
     "multiprocessing": """import multiprocessing
 def square(n): return n * n
 if __name__ == '__main__':
@@ -92,7 +95,7 @@ from sklearn.cluster import KMeans
 print(KMeans(2, n_init=1, random_state=0).fit(numpy.arange(2000.0).reshape(-1, 2)).inertia_ > 0)
 print(pyarrow.csv.read_csv(io.BytesIO(b'a\\n1\\n')).to_pandas().a.sum())""",
 }
-STAYS_COLD = {"syntax_error", "syntax_warning", "missing_import"}
+STAYS_COLD = {"syntax_error", "syntax_warning", "missing_import", "deprecated_import"}
 TWO = "VALUES (1), (2)"
 
 
@@ -219,6 +222,7 @@ atexit.register(print, sys.count); weakref.finalize(sys, print, -sys.count)
         ("python3 s.py | cat", "cold"),
         ("python3 s.py $STO_AMP", "cold"),
         ("python3 -I s.py", "cold"),
+        ("PYTHONPATH=public python3 s.py", "cold"),
         ("cd public && python3 s.py", "cold"),
     ],
 )
@@ -229,6 +233,91 @@ def test_flags_and_variables_hold_and_other_commands_start_cold(operator, comman
     }
     *cold, _ = observe(operator, command, files, start="cold")
     assert observe(operator, command, files) == (*cold, {start})
+
+
+# The first instance teaches the interpreter its imports, and the second must not be able to tell.
+LATE_IMPORTS = {
+    "missing_import": "import xml\nif key == '1': import xml.dom\nprint(hasattr(xml, 'dom'), 'xml.dom' in sys.modules)",
+    "needs_an_earlier_one": "if key == '1': import xml.dom\nimport xml.dom.minidom\nprint(xml.dom.minicompat.__name__)",
+    "looks_first": """import importlib.util
+print(type(importlib.util.find_spec('colorsys').loader), 'colorsys' in sys.modules)
+import colorsys
+print(type(colorsys.__spec__.loader), importlib.reload(colorsys) is colorsys)""",
+    "imports_again": "import colorsys as a\ndel sys.modules['colorsys']\nimport colorsys as b\nprint(a is b)",
+    "main_alias": "import multiprocessing\nprint(vars(sys.modules['__mp_main__']) is globals())",
+    "fails": "try: import winreg\nexcept ImportError as error: print(error)\nimport multiprocessing.popen_spawn_win32",
+    "prints": "import this\nprint(key)",
+    "warns": "import warnings\nwarnings.simplefilter('error')\nimport sre_compile",
+    "reads_a_variable": "os.environ['PYTHONTZPATH'] = '/' + key\nimport zoneinfo\nprint(zoneinfo.TZPATH)",
+    "own_file_at_times": """open('colorsys.py', 'w').write('mine = 1') if key == '2' else None
+sys.path.insert(0, '.')
+import colorsys
+print(hasattr(colorsys, 'mine'))""",
+    "own_file_for_a_library": """os.mkdir('lib'); open('lib/fractions.py', 'w').write('Fraction = "mine"')
+sys.path.insert(0, 'lib')
+import statistics
+print(statistics.Fraction)""",
+    "filters": """import warnings
+warnings.simplefilter('ignore')
+print(warnings.filters)
+import numpy
+print(warnings.filters)""",
+}
+
+
+@pytest.mark.parametrize("name", LATE_IMPORTS)
+def test_learned_imports_do_what_cold_ones_do(operator, name):
+    files = {"s.py": f"{PREFIX}key = input()\n{LATE_IMPORTS[name]}"}
+    *cold, _ = observe(operator, "python3 s.py", files, start="cold")
+    assert observe(operator, "python3 s.py", files) == (*cold, {"warm"})
+
+
+# Prints whether a module's code has run in the script's own process.
+WATCHING = f"""{PREFIX}ran = []
+sys.addaudithook(lambda event, details: event == 'exec' and ran.append(getattr(details[0], 'co_filename', '')))
+def watch(name):
+    __import__(name)
+    print(name, sys.modules[name].__file__ in ran)
+"""
+
+
+def test_later_instances_find_a_safe_import_made(operator):
+    files = {"s.py": WATCHING + "watch('colorsys'); watch('mine'); watch('pluggy')", "mine.py": ""}
+    lines, _, _ = observe(operator, "python3 s.py", files)
+    others = ["mine True", "pluggy True"]
+    assert lines == ["colorsys True", *others, "colorsys False", *others]
+
+
+def test_a_script_cannot_make_its_interpreter_import_what_it_likes(operator):
+    script = f"""{PREFIX}learner = sys.meta_path[0]
+print(sorted(learner.modules))
+for name in 'mine', 'this', 'unittest.__main__', 'pluggy', 'json/../mine', '.', 'é', 'winreg', 'colorsys':
+    learner._note(name)
+"""
+    lines, _, _ = observe(operator, "python3 s.py", {"s.py": script, "mine.py": ""})
+    assert lines == ["[]", "['colorsys']"]
+
+
+def test_learned_libraries_train_on_several_threads(operator):
+    script = f"""{PREFIX}print('xgboost' in sys.meta_path[0].modules, 'KMP_INIT_AT_FORK' in os.environ)
+import lightgbm, numpy, xgboost
+x = numpy.arange(4000.0).reshape(-1, 2)
+for model in lightgbm.LGBMRegressor(n_estimators=30, n_jobs=3, verbose=-1), xgboost.XGBRegressor(n_jobs=3):
+    print(model.fit(x, x[:, 0]).score(x, x[:, 0]) > 0.99, 'KMP_INIT_AT_FORK' in os.environ)
+print(numpy.random.rand(), file=sys.stderr)
+"""
+    command, source = "OMP_NUM_THREADS=3 OMP_WAIT_POLICY=passive python3 s.py", "VALUES (1), (2), (3)"
+    lines, instances, _ = observe(operator, command, {"s.py": script}, source, timeout=60)
+    assert lines == [line for n in range(3) for line in (f"{n > 0} False", "True True", "True True")]
+    assert len(set(instances)) == 3
+
+
+def test_polars_has_the_threads_that_its_import_starts(operator):
+    files = {
+        "s.py": f"{PREFIX}import polars\nprint(len(os.listdir('/proc/self/task')) > 1, polars.select(1).item())"
+    }
+    *cold, _ = observe(operator, "python3 s.py", files, start="cold")
+    assert observe(operator, "python3 s.py", files) == (*cold, {"warm"})
 
 
 def test_a_sibling_named_like_a_library_wins(operator):

@@ -43,6 +43,10 @@ class WarmInterpreter:
         self._resources = ExitStack()
         self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
         self._is_reusing = False
+        # Whether it may import what its instances have imported, and whether it is doing so now.
+        self.learns = True
+        self._is_importing = True
+        self._memory = 0
 
     def start(
         self,
@@ -67,11 +71,20 @@ class WarmInterpreter:
             self._control = self._resources.enter_context(listener.accept()[0])
         self._control.settimeout(_PATIENCE_SECONDS)
         self._send(["/dev/shm"] if launcher.unconfined_reason is None else [])
-        if not self._await(self._control, stopping) or self._receive() != ["ready"]:
-            return False
-        self.own_pids = set(descendants(self.host.pid))
-        self.memory = self.host.usage().memory
+        return self.await_imports(stopping)
+
+    def await_imports(self, stopping: threading.Event) -> bool:
+        """Gives whether a fork will still do what a cold start does."""
+        if self._is_importing:
+            if not self._await(self._control, stopping) or self._receive() != ["ready"]:
+                return False
+            self.own_pids = set(descendants(self.host.pid))
+            self._memory, self._is_importing = self.memory, False
         return True
+
+    @property
+    def memory(self) -> int:
+        return self.host.usage().memory if self._is_importing else self._memory
 
     def replace_file(self, file: Path) -> None:
         """In each folder that has one of its name. Its forks reach them through symbolic links."""
@@ -141,14 +154,21 @@ class WarmInterpreter:
 
     def tidy(self) -> bool:
         """Empties the scratch folders and the inputs. Gives whether the interpreter is fit for another instance."""
+        if self._is_importing:
+            return True
         shutil.rmtree(self._inputs, ignore_errors=True)
         self._send("empty")
-        return self._receive() == ["clean"]
+        answer = self._receive()
+        if self.learns and answer == ["clean", "news"]:
+            # Nobody waits for this until the next instance, which may be in another call.
+            self._is_importing = True
+            self._send("learn")
+        return answer[:1] == ["clean"]
 
     def end_reuse(self) -> bool:
         """Gives whether the interpreter is fit for another run."""
         self._leave()
-        return self._kill_strays() and self.tidy()
+        return self._is_importing or (self._kill_strays() and self.tidy())
 
     def _leave(self) -> None:
         if self._is_reusing:

@@ -26,7 +26,9 @@ _PLAIN = re.compile(
 def _server_command(plan: Plan) -> str | None:
     """The command that starts a fork server for the plan's, with the same flags, variables and arguments."""
     plain = _PLAIN.fullmatch(plan.command.strip())
-    if plain is None or re.search(r"\b(PATH|TMPDIR|STO_\w+|PYTHONSAFEPATH|PYTHONINSPECT)=", plain["python"]):
+    if plain is None or re.search(
+        r"\b(PATH|TMPDIR|STO_\w+|PYTHON(PATH|HOME|USERBASE|SAFEPATH|INSPECT))=", plain["python"]
+    ):
         return None
     if plain["script"].rpartition("/")[2] not in {file.name for file in plan.files}:
         return None
@@ -62,8 +64,16 @@ class Starter:
 
     def start(self, variables: Mapping[str, str], inputs: Path | None) -> Process:
         own = {name: value for name, value in variables.items() if name.startswith("STO_")}
+        shared = {name: variables[name] for name in variables.keys() - own}
         if self._last is None or not self._last.left_it_fit:
-            self._interpreter = self._lease({name: variables[name] for name in variables.keys() - own})
+            self._interpreter = self._lease(shared)
+        while self._interpreter and not self._interpreter.await_imports(self._stopping):
+            # A learned import has spoiled it, and would spoil the next one too.
+            self._interpreter.close()
+            self._interpreter = self._last = None
+            self._interpreter = self._lease(shared)
+            if self._interpreter:
+                self._interpreter.learns = False
         if self._interpreter is None:
             self.how = "cold"
             return self._launcher.start(variables, inputs)

@@ -1,25 +1,29 @@
-"""Makes a script's leading imports in the fork server, where that is safe."""
+"""Which modules the fork server may import, and a script's leading imports of those."""
 
 import ast
 import sys
 
 # Importing these starts nothing that a forked child would lack. Using them might, so the server only imports them.
+# polars is not among them, because its import starts the thread that deletes its temporary files.
 _LIBRARIES = {
-    "cloudpickle", "dateutil", "joblib", "numpy", "pandas", "pyarrow", "pytz", "scipy", "sklearn", "statsmodels",
+    "cloudpickle", "dateutil", "formulaic", "joblib", "lightgbm", "narwhals", "numpy", "pandas", "patsy", "pyarrow",
+    "pytz", "scipy", "sklearn", "statsmodels", "threadpoolctl", "xgboost",
 }  # fmt: skip
+# These act when they are imported, or reach a terminal, a screen or the network.
 _UNSAFE = (
-    "antigravity", "idlelib", "readline", "this", "tkinter", "turtle", "pyarrow.fs", "pyarrow.flight", "pyarrow.dataset",
+    "antigravity", "idlelib", "readline", "rlcompleter", "this", "tkinter", "_tkinter", "turtle",
+    "lightgbm.dask", "xgboost.dask", "xgboost.spark",
+    *(f"pyarrow.{part}" for part in ("fs", "flight", "dataset")),
+    *(f"pyarrow._{part}" for part in ("fs", "flight", "dataset", "s3fs", "gcsfs", "azurefs", "hdfs")),
 )  # fmt: skip
-# Libraries import these when they first get a DataFrame, which takes longer than fitting a small model.
-_FOR_DATAFRAMES = [
-    "pyarrow.pandas_compat", "narwhals._interchange.dataframe", "narwhals._namespace", "narwhals._pandas_like.namespace",
-    "narwhals.stable.v2._namespace",
-]  # fmt: skip
+_PROGRAMS = {"__main__", "conftest", "examples", "setup", "tests"}
 
 
 def is_safe(module: str) -> bool:
-    package = module.partition(".")[0]
-    return (package in _LIBRARIES or package in sys.stdlib_module_names) and not module.startswith(_UNSAFE)
+    parts = module.split(".")
+    is_listed = parts[0] in _LIBRARIES or parts[0] in sys.stdlib_module_names
+    is_name = all(map(str.isidentifier, parts))
+    return is_listed and is_name and not module.startswith(_UNSAFE) and _PROGRAMS.isdisjoint(parts)
 
 
 def preload(script: ast.Module) -> None:
@@ -29,21 +33,24 @@ def preload(script: ast.Module) -> None:
             case ast.Expr(ast.Constant(str())):
                 pass
             case ast.Import(names) if all(is_safe(alias.name) for alias in names):
-                for alias in names:
-                    __import__(alias.name)
+                _run(statement)
             case ast.ImportFrom(str(module), names, 0) if all(
-                is_safe(f"{module}.{alias.name}") for alias in names
+                is_safe(f"{module}.{alias.name}".removesuffix(".*")) for alias in names
             ):
-                __import__(module, fromlist=[alias.name for alias in names])
+                _run(statement)
             # A DataFrame function's script lists the modules that the function may need.
             case ast.Assign([ast.Name("__preload__")], listed):
                 for module in filter(is_safe, ast.literal_eval(listed)):
                     _import_if_there(module)
             case _:
                 break
-    for module in _FOR_DATAFRAMES:
-        if {"pandas", module.partition(".")[0]} <= sys.modules.keys():
-            _import_if_there(module)
+
+
+def _run(statement: ast.stmt) -> None:
+    # Python shows a deprecation warning only if it concerns __main__.
+    exec(
+        compile(ast.Module([statement], []), "<script>", "exec", dont_inherit=True), {"__name__": "__main__"}
+    )
 
 
 def _import_if_there(module: str) -> None:

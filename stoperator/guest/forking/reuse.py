@@ -13,7 +13,7 @@ import os
 import stat
 import sys
 
-from .shutdown import flushes, release
+from .shutdown import flush_c_streams, flushes, release
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -128,8 +128,7 @@ class Reuse:
             flushes(stream)
         if not self._is_alone() or any(map(_is_output, set(os.listdir("/proc/self/fd")) - {"1", "2"})):
             return False
-        if ctypes := sys.modules.get("ctypes"):
-            ctypes.pythonapi.fflush(None)
+        flush_c_streams()
         _set_streams(None, None)
         nowhere = os.open(os.devnull, os.O_RDWR)
         for standard in range(3):

@@ -10,6 +10,7 @@ import sys
 import warnings
 
 from .imports import preload
+from .learning import Learner
 from .reuse import Hooks, Reuse
 from .shutdown import Exit
 
@@ -38,20 +39,33 @@ class ForkServer:
         with open(self._path, "rb") as source, warnings.catch_warnings(record=True) as raised:
             script = ast.parse(source.read(), self._path)
             self.code: CodeType = compile(script, self._path, "exec", dont_inherit=True)
-        # The script must not find this package.
+        # The script must not find this package, or the module that only it needs.
         del sys.path[0]
-        for name in [name for name in sys.modules if name.partition(".")[0] == __package__]:
+        for name in [name for name in sys.modules if name.partition(".")[0] in (__package__, "mmap")]:
             del sys.modules[name]
         # Imports make many objects and little garbage, so collecting during them is wasted time.
         gc.disable()
         preload(script)
-        self._exit.note_libraries()
+        self._learner = Learner()
+        self._exit.note_libraries(self._learner)
         folder = os.path.dirname(os.path.realpath(self._path))
         if raised or any(name.removesuffix(".py") in self._exit.libraries for name in os.listdir(folder)):
             sys.exit()
         sys.path.insert(0, folder)
-        sys.stdout.flush()
         self._scratch = _Scratch([os.environ["TMPDIR"], *self._receive()[0]])
+        self._become_ready()
+
+    def _learn(self) -> None:
+        gc.disable()
+        self._learner.learn()
+        if not self._scratch.empty():
+            sys.exit()
+        self._become_ready()
+
+    def _become_ready(self) -> None:
+        # The engine takes anything printed as a reason not to use us.
+        sys.stdout.flush()
+        sys.stderr.flush()
         gc.freeze()
         gc.enable()
         self._control.send(b"ready")
@@ -70,7 +84,10 @@ class ForkServer:
             request, pipes = self._receive()
             if request == "empty":
                 self._kill_orphans()
-                self._control.send(b"clean" if self._scratch.empty() else b"dirty")
+                has_news = not self._reuse and self._learner.read_notes()
+                self._control.send(b"clean" + b" news" * has_news if self._scratch.empty() else b"dirty")
+            elif request == "learn":
+                self._learn()
             elif request == "leave":
                 os._exit(0)
             elif self._reuse or self._fork(request["reuse"]):
@@ -103,8 +120,9 @@ class ForkServer:
             return False
         os.setpgid(0, 0)
         # Otherwise every instance would draw the same random numbers.
-        if "numpy.random" in sys.modules:
-            sys.modules["numpy.random"].seed()
+        if random := sys.modules.get("numpy.random") or self._learner.modules.get("numpy.random"):
+            random.seed()
+        self._learner.begin_notes()
         if reuse:
             self._reuse = Reuse(self._hooks)
         else:
@@ -126,8 +144,8 @@ class ForkServer:
         # Older versions of Python also give __main__ these attributes.
         older: dict[str, Any] = {"__cached__": None, "__annotations__": {}}
         vars(main).update({name: older[name] for name in older if name in vars(self._own_module)})
-        for alias in {"__main__", "__mp_main__"} & set(sys.modules):
-            sys.modules[alias] = main
+        # A walk over sys.modules would write to a page for each module, and so copy it.
+        sys.modules.update({alias: main for alias in ("__main__", "__mp_main__") if alias in sys.modules})
         return vars(main)
 
     def finish(self, code: "Any") -> None:

@@ -3,14 +3,27 @@
 import atexit
 import gc
 import io
+import os
 import sys
 
 from .imports import is_safe
+from .learning import Learner
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+# Releasing one of these does nothing but flush and close it.
+_FILES = {
+    io.TextIOWrapper,
+    io.BufferedWriter,
+    io.BufferedRandom,
+    io.BufferedReader,
+    io.FileIO,
+    io.BytesIO,
+    io.StringIO,
+}
 
 
 class Exit:
@@ -19,25 +32,30 @@ class Exit:
         self._at_start = at_start
         self._loader = loader
         self.libraries: dict[str, object] = {}
+        self._learner: Learner | None = None
         self.has_succeeded = False
-        atexit.register(self._spare_libraries)
+        atexit.register(self._end)
 
-    def note_libraries(self) -> None:
+    def note_libraries(self, learner: Learner) -> None:
         self.libraries = {name: module for name, module in sys.modules.items() if name not in self._at_start}
+        self._learner = learner
 
-    def _spare_libraries(self) -> None:
+    def _end(self) -> None:
+        if self._learner is None:
+            return
         # A library that is not known to be safe may rely on a full shutdown.
-        is_known = all(
-            map(is_safe, sys.modules.keys() - self.libraries.keys() - self._at_start - {"__mp_main__"})
-        )
-        if self.has_succeeded and is_known and "ctypes" in self.libraries and _flushes_standard_streams():
-            # sys is cleared last. What Python does after that only frees memory, slowly.
-            leave = sys.modules["ctypes"].CDLL(None).exit
-            vars(sys)["short_exit"] = _WhenCleared(
-                gc.collect, sys.stdout.flush, sys.stderr.flush, lambda: leave(0)
-            )
-        for name in self.libraries:
-            sys.modules.pop(name, None)
+        is_known = all(is_safe(name) for name in self._learner.tried if name in sys.modules)
+        if self.has_succeeded and is_known and not _has_finalizers() and _flushes_standard_streams():
+            for alias in "__main__", "__mp_main__":
+                sys.modules.pop(alias, None)
+            gc.collect()
+            self._release_survivors()
+            flush_c_streams()
+            if _flushes_standard_streams():
+                os._exit(0)
+        for name in *self.libraries, *self._learner.modules:
+            if name.partition(".")[0] not in self._learner.own:
+                sys.modules.pop(name, None)
         self._epilogue = sys.modules["epilogue of a fork"] = type(sys)("epilogue")
         vars(self._epilogue)["release"] = _WhenCleared(self._release_survivors)
 
@@ -56,6 +74,16 @@ class Exit:
                 flushes(survivor)
 
 
+def _has_finalizers() -> bool:
+    """Whether an object that the script has made would run code on release. The libraries' are frozen, and not listed."""
+    return any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects())) - _FILES)
+
+
+def flush_c_streams() -> None:
+    if ctypes := sys.modules.get("ctypes"):
+        ctypes.pythonapi.fflush(None)
+
+
 def release(script_globals: "dict[str, Any]") -> None:
     """Deletes globals, newest first, so that a finalizer still finds the modules and files made before its object."""
     while script_globals:
@@ -63,14 +91,13 @@ def release(script_globals: "dict[str, Any]") -> None:
 
 
 class _WhenCleared:
-    """Calls its steps when Python, while shutting down, clears the module that holds this object."""
+    """Calls a function when Python, while shutting down, clears the module that holds this object."""
 
-    def __init__(self, *steps: "Callable[[], object]") -> None:
-        self._steps = steps
+    def __init__(self, function: "Callable[[], object]") -> None:
+        self._function = function
 
     def __del__(self) -> None:
-        for step in self._steps:
-            step()
+        self._function()
 
 
 def flushes(stream: "Any") -> bool:
