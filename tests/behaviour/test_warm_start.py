@@ -75,6 +75,11 @@ ctypes.CDLL(None).puts(b'from C')
 sys.exit()""",
     "short_exit_with_a_lost_stream": "import ctypes\nprint('lost')\nos.close(1)",
     "short_exit_with_a_float": "import ctypes\nsys.exit(0.0)",
+    "entry_points": """from importlib.metadata import entry_points
+print(sorted(entry_points(group='pytest11').names))
+os.mkdir('lib'); os.mkdir('lib/mine-1.dist-info'); sys.path.append('lib')
+with open('lib/mine-1.dist-info/entry_points.txt', 'w') as file: file.write('[pytest11]\\nmine = mine')
+print(sorted(entry_points(group='pytest11').names))""",
     "logging": "import logging\nlogging.warning('careful')",
     "warning": "import warnings\nwarnings.warn('old', DeprecationWarning)",
     "future_flags": "def f(x: int): pass\nprint(f.__annotations__)",

@@ -202,6 +202,6 @@ def descendants(pid: int) -> list[int]:
     for parent in found:
         with suppress(OSError):
             for thread in os.listdir(f"/proc/{parent}/task"):
-                with suppress(OSError), open(f"/proc/{parent}/task/{thread}/children", "rb") as children:
+                with suppress(OSError), open(f"/proc/{parent}/task/{thread}/children", "rb", 0) as children:
                     found.extend(map(int, children.read().split()))
     return found[1:]

@@ -4,6 +4,8 @@ import os
 import sys
 import warnings
 
+from . import entry_points
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -87,6 +89,7 @@ def _import(name: str) -> "tuple[bool, list[Filter]]":
         filters[:] = before = [*(entry for entry in filters if entry not in _DEFAULT_FILTERS), _DIVIDER]
         try:
             __import__(name)
+            entry_points.remember()
         except Exception:
             has_succeeded = False
     if raised:

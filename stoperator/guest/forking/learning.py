@@ -46,6 +46,10 @@ class Learner:
         self.modules: dict[str, Any] = {}
         sys.meta_path.insert(0, self)
 
+    def loaded(self, name: str) -> "Any":
+        """The module, even if it is hidden, or None."""
+        return sys.modules.get(name) or self.modules.get(name)
+
     def begin_notes(self) -> None:
         self._writer = os.getpid()
 
@@ -94,7 +98,6 @@ class Learner:
 
     def learn(self) -> None:
         """Exits if a child could then differ from a cold start."""
-        search_path, sys.path[:] = list(sys.path), self._installed
         for name in self._wanted():
             made = HiddenImport(name, self._imports)
             self._imports.append(made)
@@ -102,6 +105,5 @@ class Learner:
             self.modules |= made.modules
             self._settled.update([name], made.modules, self.tried)
             self.tried.clear()
-        sys.path[:] = search_path
         if not self.own.isdisjoint(self._hidden):
             sys.exit()

@@ -9,6 +9,7 @@ import stat
 import sys
 import warnings
 
+from . import entry_points, huge_pages
 from .imports import preload
 from .learning import Learner
 from .reuse import Hooks, Reuse
@@ -46,12 +47,13 @@ class ForkServer:
         # Imports make many objects and little garbage, so collecting during them is wasted time.
         gc.disable()
         preload(script)
+        entry_points.remember()
         self._learner = Learner()
         self._exit.note_libraries(self._learner)
         folder = os.path.dirname(os.path.realpath(self._path))
         if raised or any(name.removesuffix(".py") in self._exit.libraries for name in os.listdir(folder)):
             sys.exit()
-        sys.path.insert(0, folder)
+        self._folder = folder
         self._scratch = _Scratch([os.environ["TMPDIR"], *self._receive()[0]])
         self._become_ready()
 
@@ -67,7 +69,12 @@ class ForkServer:
         sys.stdout.flush()
         sys.stderr.flush()
         gc.freeze()
+        # This empties Python's lists of free objects, which would lead each child to write all over our memory.
+        gc.collect()
         gc.enable()
+        # Without ctypes there is no large library either.
+        if ctypes := self._learner.loaded("ctypes"):
+            huge_pages.collapse(ctypes)
         self._control.send(b"ready")
 
     def _receive(self) -> "tuple[Any, list[int]]":
@@ -119,8 +126,9 @@ class ForkServer:
         if self._child:
             return False
         os.setpgid(0, 0)
+        sys.path.insert(0, self._folder)
         # Otherwise every instance would draw the same random numbers.
-        if random := sys.modules.get("numpy.random") or self._learner.modules.get("numpy.random"):
+        if random := self._learner.loaded("numpy.random"):
             random.seed()
         self._learner.begin_notes()
         if reuse:
