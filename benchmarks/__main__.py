@@ -33,6 +33,7 @@ BENCHMARKS = {
     "batches": partial(tables.tables, names=list(tables.SHAPES)[:3]),
     "types": partial(tables.tables, names=list(tables.SHAPES)[3:]),
     "fits": functions.fits,
+    "regressions": functions.regressions,
     "scoring": functions.scoring,
     "small-groups": functions.small_groups,
     "model": functions.model,

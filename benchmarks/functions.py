@@ -35,6 +35,7 @@ PLPYTHON = f"""
     $$"""
 # A fresh interpreter for each of 1,000 partitions would take a quarter of an hour.
 COLD_GROUPS = 10
+COLD = f"(the script, cold, {COLD_GROUPS} groups)"
 PLACEMENTS = {"server": "groupby.apply", "client": "groupby.apply, client placement"}
 
 
@@ -75,6 +76,28 @@ def _in_both(bench: Bench, stack: ExitStack, table: str, function: Any, returns:
     return {PLACEMENTS[name]: partial(apply, context.DataFrame(table)) for name, context in contexts.items()}
 
 
+def _each_start(bench: Bench, script: str, table: str, returns: str) -> Runners:
+    def run(start: str, source: str = table, target: str = "result") -> None:
+        call = "SELECT sto.script_into(%s, %s, %s, returns => %s, partition_by => 'store', start => %s)"
+        bench.db.execute(call, [target, source, f"python3 {script}", returns, start])
+
+    return {
+        "the script": partial(run, "auto"),
+        "the script, reused": partial(run, "reuse"),
+        COLD: partial(
+            run, "cold", f"SELECT * FROM {table} WHERE store < {COLD_GROUPS}", f"cold_{script[:-3]}"
+        ),
+    }
+
+
+def _against_cold(
+    bench: Bench, times: dict[str, float], count: int, warm: float, reused: float | None
+) -> None:
+    times["cold starts"] = times[COLD] * count / min(COLD_GROUPS, count)
+    bench.target(times, "the script", "cold starts", warm)
+    bench.target(times, "the script, reused", "cold starts", reused)
+
+
 def fits(bench: Bench) -> None:
     count, db = bench.scaled(1000), bench.db
     table = bench.table("groups", GROUPS.format(groups=count, rows=count * 200))
@@ -85,11 +108,6 @@ def fits(bench: Bench) -> None:
         groups = adbc.read(bench.url, table).groupby("store")
         adbc.write(bench.url, pd.DataFrame(parallel(delayed(fit)(group) for _, group in groups)))
 
-    def script(start: str, source: str = table, target: str = "result") -> None:
-        call = "SELECT sto.script_into(%s, %s, 'python3 fit.py', returns => %s, partition_by => 'store', start => %s)"
-        db.execute(call, [target, source, FITTED, start])
-
-    cold = f"(the script, cold, {COLD_GROUPS} groups)"
     with ExitStack() as stack:
         runners: Runners = {
             **_in_both(bench, stack, table, fit, FITTED),
@@ -97,20 +115,27 @@ def fits(bench: Bench) -> None:
             "(the bare fits)": lambda: parallel(
                 delayed(fit_copies)(sample, count // cores()) for _ in range(cores())
             ),
-            "the script": partial(script, "auto"),
-            "the script, reused": partial(script, "reuse"),
-            cold: partial(script, "cold", f"SELECT * FROM {table} WHERE store < {COLD_GROUPS}", "cold"),
+            **_each_start(bench, "fit.py", table, FITTED),
         }
         if bench.has_plpython:
             db.execute(PLPYTHON)
             query = f"SELECT store, fit(array_agg(x), array_agg(y)) AS slope FROM {table} GROUP BY store"
             runners["PL/Python"] = partial(db.execute, f"CREATE TABLE result AS {query}")
         times = bench.race(f"{count:,} groups of 200 rows, a scikit-learn fit each", runners, bench.digest)
-    times["cold starts"] = times[cold] * count / min(COLD_GROUPS, count)
     for ours in PLACEMENTS.values():
         bench.target(times, ours, "joblib", 1.2)
-    bench.target(times, "the script", "cold starts", 20)
-    bench.target(times, "the script, reused", "cold starts", 200)
+    _against_cold(bench, times, count, warm=50, reused=200)
+
+
+def regressions(bench: Bench) -> None:
+    """A script that warm starts were not tuned to."""
+    count = bench.scaled(1000)
+    table = bench.table("groups", GROUPS.format(groups=count, rows=count * 200))
+    runners = _each_start(
+        bench, "regression.py", table, "store int, term text, estimate float8, error float8"
+    )
+    times = bench.race(f"{count:,} groups of 200 rows, a statsmodels regression each", runners, bench.digest)
+    _against_cold(bench, times, count, warm=35, reused=None)
 
 
 def scoring(bench: Bench) -> None:
