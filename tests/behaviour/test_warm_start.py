@@ -1,5 +1,6 @@
 """A cold start defines what is correct. Each script here must do the same when it is forked."""
 
+import sys
 from functools import partial
 
 import psycopg
@@ -15,6 +16,7 @@ from stoperator.placement.client import ClientPlacement
 pytestmark = ONCE
 
 PREFIX = "import sys, os\n"
+DEPRECATED = "profile" if sys.version_info >= (3, 15) else "sre_compile"
 CORPUS = {
     "hello": "print('hello', __name__, sys.argv, sys.flags.optimize)",
     "main_module": "print(sorted(globals()), __file__, __package__, __spec__, type(__loader__).__name__, __builtins__)",
@@ -32,7 +34,7 @@ print(signal.pthread_sigmask(signal.SIG_BLOCK, []), signal.set_wakeup_fd(-1))"""
     "syntax_error": "def f(:\n    pass",
     "syntax_warning": "print(1 is 1)",
     "missing_import": "import json.nothing",
-    "deprecated_import": "import sre_compile",
+    "deprecated_import": f"import {DEPRECATED}",
     "hidden_submodule": "import xml\nprint(hasattr(xml, 'etree'))",
     "prints_at_import": "import __hello__\nimport __phello__\nimport this",
     "bare_exit": "sys.exit()",
@@ -160,7 +162,9 @@ LATE = "import time\ndef late(text):\n    time.sleep(0.02)\n    print(text, flus
 # Each prints through something that Python ends on its way out.
 ENDINGS = {
     "thread_pool": "import concurrent.futures as f\npool = f.ThreadPoolExecutor(1)\npool.map(late, [key] * 2)",
-    "process_pool": "import concurrent.futures as f\npool = f.ProcessPoolExecutor(1)\npool.submit(late, key)",
+    "process_pool": """import concurrent.futures as f, multiprocessing as m
+pool = f.ProcessPoolExecutor(1, m.get_context('fork'))
+pool.submit(late, key)""",
     "thread": "import threading\nthreading.Thread(target=late, args=[key]).start()",
     "daemon_thread": """import threading
 print(threading.active_count())
@@ -252,7 +256,7 @@ print(type(colorsys.__spec__.loader), importlib.reload(colorsys) is colorsys)"""
     "main_alias": "import multiprocessing\nprint(vars(sys.modules['__mp_main__']) is globals())",
     "fails": "try: import winreg\nexcept ImportError as error: print(error)\nimport multiprocessing.popen_spawn_win32",
     "prints": "import this\nprint(key)",
-    "warns": "import warnings\nwarnings.simplefilter('error')\nimport sre_compile",
+    "warns": f"import warnings\nwarnings.simplefilter('error')\nimport {DEPRECATED}",
     "reads_a_variable": "os.environ['PYTHONTZPATH'] = '/' + key\nimport zoneinfo\nprint(zoneinfo.TZPATH)",
     "own_file_at_times": """open('colorsys.py', 'w').write('mine = 1') if key == '2' else None
 sys.path.insert(0, '.')
@@ -303,17 +307,21 @@ for name in 'mine', 'this', 'unittest.__main__', 'pluggy', 'json/../mine', '.', 
     assert lines == ["[]", "['colorsys']"]
 
 
-def test_learned_libraries_train_on_several_threads(operator):
-    script = f"""{PREFIX}print('xgboost' in sys.meta_path[0].modules, 'KMP_INIT_AT_FORK' in os.environ)
+def test_learned_libraries_train_on_several_threads_and_repeat_what_their_import_does(operator):
+    script = f"""{PREFIX}import random, warnings
+random.seed(0)
+print('xgboost' in sys.meta_path[0].modules, 'numpy' in sys.modules, os.getenv('KMP_INIT_AT_FORK'))
 import lightgbm, numpy, xgboost
+print(random.random(), os.environ['KMP_INIT_AT_FORK'], warnings.filters)
 x = numpy.arange(4000.0).reshape(-1, 2)
 for model in lightgbm.LGBMRegressor(n_estimators=30, n_jobs=3, verbose=-1), xgboost.XGBRegressor(n_jobs=3):
-    print(model.fit(x, x[:, 0]).score(x, x[:, 0]) > 0.99, 'KMP_INIT_AT_FORK' in os.environ)
+    print(model.fit(x, x[:, 0]).score(x, x[:, 0]) > 0.99)
 print(numpy.random.rand(), file=sys.stderr)
 """
     command, source = "OMP_NUM_THREADS=3 OMP_WAIT_POLICY=passive python3 s.py", "VALUES (1), (2), (3)"
     lines, instances, _ = observe(operator, command, {"s.py": script}, source, timeout=60)
-    assert lines == [line for n in range(3) for line in (f"{n > 0} False", "True True", "True True")]
+    # The first instance imports for itself, as a cold one does.
+    assert lines == [line for n in range(3) for line in (f"{n > 0} False None", lines[1], "True", "True")]
     assert len(set(instances)) == 3
 
 

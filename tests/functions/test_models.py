@@ -201,3 +201,14 @@ def test_a_folder_is_shipped_whole(either_placement, tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(errors.WrongValue, match="no files to ship"):
         data.map_batches(len, files=tmp_path / "empty")
+
+
+def test_a_library_that_a_function_only_unpickles_is_ready_for_its_next_call(context):
+    def has_to_import(batch, stored=b"cgraphlib\nTopologicalSorter\n."):
+        ran = []
+        sys.addaudithook(lambda event, details: event == "exec" and ran.append(details[0].co_filename))
+        return sys.modules[pickle.loads(stored).__module__].__file__ in ran
+
+    data = DataFrame.from_query("SELECT 1")
+    results = [data.map_batches(has_to_import, "ran boolean", amps=1).to_pandas().ran[0] for _ in range(2)]
+    assert results == [True, False]

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 _DEFAULT_FILTERS = list(warnings.filters)
 # It matches no warning, and divides the filters that an import puts first from those that it appends.
 _DIVIDER = ("ignore", None, type("Divider", (Warning,), {}), None, 0)
+# The state of `random` has this many words of 32 bits, and then its position among them.
+_WORDS = 624
 
 
 class HiddenImport:
@@ -24,8 +26,12 @@ class HiddenImport:
 
     is_shown: bool
 
-    def __init__(self, name: str, earlier: "list[HiddenImport]") -> None:
-        """Imports the module. Exits if that does anything which `exec_module` could not repeat."""
+    def __init__(self, name: str, earlier: "list[HiddenImport]", random: "Any") -> None:
+        """Imports the module. Exits if that does anything which `exec_module` could not repeat.
+
+        `random` is the module of that name, if it is loaded.
+        """
+        position = _position(random)
         modules, variables = set(sys.modules), dict(os.environ)
         has_succeeded, filters = _import(name)
         loaded = dict(sys.modules)
@@ -34,6 +40,10 @@ class HiddenImport:
             other._hide()
         theirs = [entry for other in self._needs for entry in other._filters]
         self._filters: list[Filter] = [entry for entry in filters if entry not in theirs]
+        # An import that draws random numbers changes those that a script gets after setting a seed.
+        self._draws: int = (
+            _position(random) - position - sum(other._draws for other in self._needs)
+        ) % _WORDS
         self.modules = {name: module for name, module in sys.modules.items() if name not in modules}
         self.variables = dict(os.environ.items() - variables.items())
         if (self.modules and not has_succeeded) or variables.items() - os.environ.items():
@@ -67,6 +77,8 @@ class HiddenImport:
             sys.modules["__mp_main__"] = sys.modules["__main__"]
         for name, value in self.variables.items():
             os.environ.setdefault(name, value)
+        if self._draws:
+            sys.modules["random"].getrandbits(32 * self._draws)
         for entry, is_appended in self._filters:
             warnings._add_filter(*entry, append=is_appended)  # type: ignore[attr-defined]
         self.is_shown = True
@@ -79,6 +91,10 @@ class HiddenImport:
             if not needed.is_shown:
                 needed._show()
         self._show()
+
+
+def _position(random: "Any") -> int:
+    return random.getstate()[1][-1] if random else 0
 
 
 def _import(name: str) -> "tuple[bool, list[Filter]]":

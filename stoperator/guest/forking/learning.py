@@ -55,7 +55,8 @@ class Learner:
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         # A caller that only looks, as importlib.util.find_spec does, must get the real answer.
-        if sys._getframe(1).f_back.f_code.co_name != "_find_and_load_unlocked":  # type: ignore[union-attr]
+        caller = sys._getframe(1).f_back
+        if caller is None or caller.f_code.co_name != "_find_and_load_unlocked":
             return None
         if path is None and self._has_own_file(name):
             self.own.add(name)
@@ -79,31 +80,31 @@ class Learner:
             self._notes.write(line)
 
     def read_notes(self) -> bool:
-        """Takes those of the last child. Gives whether there is anything to learn."""
+        """Takes those of the last child. Gives whether `learn` has anything to do."""
         size = self._notes.find(b"\0") % _NOTES_BYTES
         text, self._notes[:size] = self._notes[:size].decode("ascii", "replace"), bytes(size)
         self._noted = [words for line in text.splitlines() if (words := line.split())]
         self.own.update(name for name, *rest in self._noted if rest == [_OWN])
-        return any(self._wanted())
+        return any(self._wanted()) or not self.own.isdisjoint(self._hidden)
 
     def _wanted(self) -> "Iterator[str]":
         for name, *changed in self._noted:
-            if name.partition(".")[0] in self.own or not is_safe(name):
+            if name in self._settled or name.partition(".")[0] in self.own or not is_safe(name):
                 continue
             # A library may read a variable as it is imported. Only the changes that libraries make happen here too.
             if not all(any(variable in made.variables for made in self._imports) for variable in changed):
                 return
-            if name not in self._settled:
-                yield name
+            yield name
 
     def learn(self) -> None:
         """Exits if a child could then differ from a cold start."""
         for name in self._wanted():
-            made = HiddenImport(name, self._imports)
+            made = HiddenImport(name, self._imports, self.loaded("random"))
             self._imports.append(made)
             self._hidden |= dict.fromkeys(made.modules, made)
             self.modules |= made.modules
             self._settled.update([name], made.modules, self.tried)
             self.tried.clear()
+        # A cold start would give the libraries the script's file in place of this module.
         if not self.own.isdisjoint(self._hidden):
             sys.exit()

@@ -16,14 +16,8 @@ if TYPE_CHECKING:
 
 # Releasing one of these does nothing but flush and close it.
 _FILES = {
-    io.TextIOWrapper,
-    io.BufferedWriter,
-    io.BufferedRandom,
-    io.BufferedReader,
-    io.FileIO,
-    io.BytesIO,
-    io.StringIO,
-}
+    io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.BufferedReader, io.FileIO, io.BytesIO, io.StringIO,
+}  # fmt: skip
 
 
 class Exit:
@@ -46,6 +40,7 @@ class Exit:
         # A library that is not known to be safe may rely on a full shutdown.
         is_known = all(is_safe(name) for name in self._learner.tried if name in sys.modules)
         if self.has_succeeded and is_known and not _has_finalizers() and _flushes_standard_streams():
+            # Only the script's files are left to close. The rest of a shutdown would copy pages just to free them.
             for alias in "__main__", "__mp_main__":
                 sys.modules.pop(alias, None)
             gc.collect()
