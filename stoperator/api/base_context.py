@@ -19,7 +19,7 @@ from stoperator.db.installation import require_usable
 from stoperator.db.shared_connection import SharedConnection
 from stoperator.db.temporaries import Temporaries
 from stoperator.errors import NoContext, WrongValue
-from stoperator.placement.choose import placement_named
+from stoperator.placement.choose import session_placement
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -33,7 +33,7 @@ class BaseContext(sqlalchemy.Engine):
     def __init__(
         self,
         connect: Connect,
-        placement: str | Client = "server",
+        placement: str | Client | None = None,
         dialect: str | None = None,
         sql_dialect: str = "postgresql",
         environment: str | None = None,
@@ -46,9 +46,11 @@ class BaseContext(sqlalchemy.Engine):
         connect_autocommit = partial(open_session, connect, dialect, autocommit=True)
         # Opens a further psycopg connection like the session's.
         self.open_session = connect_autocommit
-        self.placement = placement_named(placement, connect_autocommit)
         self._session = SharedConnection(connect_autocommit)
         weakref.finalize(self, self._session.disconnect)
+        with self.session() as session:
+            self.placement = session_placement(placement, session, connect_autocommit)
+            info = session.info
         self.temporaries = Temporaries(self._session)
         for_scripts = None if self.placement.runs_in_database else self.temporaries
         self.statements = Statements(self._session, self.placement, for_scripts, is_teradata, environment)
@@ -56,8 +58,6 @@ class BaseContext(sqlalchemy.Engine):
         self._displaced: BaseContext | None = None
         self._outer: list[BaseContext | None] = []
 
-        with self.session() as session:
-            info = session.info
         # Only for display, since `creator` does the connecting.
         url = sqlalchemy.URL.create("postgresql+psycopg", info.user, None, info.host, info.port, info.dbname)
         creator = partial(open_session, connect, dialect, autocommit=False)

@@ -9,10 +9,9 @@ from pathlib import Path
 from stoperator.api.base_context import BaseContext, with_operator
 from stoperator.api.dataframe import DataFrame
 from stoperator.api.relation import of_query
-from stoperator.checks import check_text, check_type, require_unix
+from stoperator.checks import check_text, check_type
 from stoperator.db.call import Call
 from stoperator.db.connection import Connection
-from stoperator.errors import ClientOnly
 from stoperator.placement.base import Placement
 from stoperator.readers.local_files import FilePath, check_path, read_local, read_requirements
 from stoperator.terminal import printable
@@ -196,25 +195,19 @@ def create(
     auth: str | None,
     replace: bool,
 ) -> str:
-    """sto.create_environment, in any placement. A database without an engine leaves it to the client."""
-    try:
-        with connection.transaction():
-            [(command,)] = connection.execute(
-                "SELECT sto._draft_environment(sto._ticket(), %s, %s, %s, %s, %s)",
-                [name, requirements, python, auth, replace],
-            )
-            options = {"amps": 1, "file_path": "", "start": "cold", "dialect": "postgresql"}
-            call = Call(None, command, options | {"environment": name, "returns": "pins bytea"})
-            placement.run_into(connection, _PINS_TABLE, call)
-            [(lock,)] = connection.execute(
-                f"SELECT sto._lock_environment(sto._ticket(), %s, pins) FROM {_PINS_TABLE}", [name]
-            )
-            connection.execute(f"DROP TABLE {_PINS_TABLE}")
-    except ClientOnly:
-        require_unix("building an environment for a database without an engine")
-        from stoperator.placement.client import ClientPlacement
-
-        return create(connection, ClientPlacement(None), name, requirements, python, auth, replace)
+    """sto.create_environment, in any placement."""
+    with connection.transaction():
+        [(command,)] = connection.execute(
+            "SELECT sto._draft_environment(sto._ticket(), %s, %s, %s, %s, %s)",
+            [name, requirements, python, auth, replace],
+        )
+        options = {"amps": 1, "file_path": "", "start": "cold", "dialect": "postgresql"}
+        call = Call(None, command, options | {"environment": name, "returns": "pins bytea"})
+        placement.run_into(connection, _PINS_TABLE, call)
+        [(lock,)] = connection.execute(
+            f"SELECT sto._lock_environment(sto._ticket(), %s, pins) FROM {_PINS_TABLE}", [name]
+        )
+        connection.execute(f"DROP TABLE {_PINS_TABLE}")
     return str(lock)
 
 

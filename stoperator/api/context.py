@@ -158,7 +158,7 @@ def create_context(
     url_encode: bool = True,
     *,
     url: str | None = None,
-    placement: str | Client = "server",
+    placement: str | Client | None = None,
     dialect: str | None = None,
     sql_dialect: str = "postgresql",
     environment: str | None = None,
@@ -167,9 +167,10 @@ def create_context(
     """Connect, and make the new context the current one. Earlier ones stay open while they are in use.
 
     The first argument is a URL or a host. With neither, the database is STOPERATOR_URL, else the embedded
-    server. Scripts run on the database's host, or with `placement="client"` on this machine, or on a Dask
-    cluster if it is a Dask client or "dask://host:port". Other keywords, such as `port` and `sslmode`, go to
-    libpq. `temp_database_name`, `logmech`, `logdata` and `url_encode` have no effect on PostgreSQL.
+    server. Scripts run on the database's host, or on this machine if the installation is client-only.
+    `placement` chooses: "server", "client", a Dask client or "dask://host:port". Other keywords, such as `port`
+    and `sslmode`, go to libpq. `temp_database_name`, `logmech`, `logdata` and `url_encode` have no effect on
+    PostgreSQL.
 
     With `sql_dialect="teradata"`, every statement, filter and key has Teradata's meaning, and `dialect` defaults
     to "teradata". `environment` is that of every script and function that names no other.

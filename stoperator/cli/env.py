@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from stoperator.cli.options import PLACEMENTS, FormatOption, OutputFormat, Url, option
+from stoperator.cli.options import FormatOption, OutputFormat, PlacementOption, Url, option
 from stoperator.terminal import printable
 
 env = typer.Typer(help="Create, list or remove Python environments for scripts.", no_args_is_help=True)
@@ -31,26 +31,23 @@ def create(
     python: Annotated[str | None, option("VERSION", "Such as 3.12. Default: the engine's own.")] = None,
     auth: Annotated[str | None, option("NAME", "Its secrets and folders serve builds on the server.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Resolve it anew if it exists.")] = False,
-    placement: Annotated[
-        str,
-        option("WHERE", f"Resolve and build on {PLACEMENTS}. Default: the server, if it has an engine."),
-    ] = "server",
+    placement: PlacementOption = None,
     url: Url = None,
 ) -> None:
-    """Resolve requirements to exact versions, build them, and store the pins."""
+    """Resolve requirements to exact versions, build them where scripts run, and store the pins."""
     from rich.console import Console
 
     from stoperator.admin.url import database_url
     from stoperator.api import catalog
     from stoperator.cli.session import session
     from stoperator.db.connection import open_connection
-    from stoperator.placement.choose import placement_named
+    from stoperator.placement.choose import session_placement
     from stoperator.readers.local_files import read_requirements
 
     text = "\n".join([*map(read_requirements, requirements or []), *(packages or [])])
     address = database_url(url)
-    runner = placement_named(placement, lambda: open_connection(address))
     with session(address) as connection, Console(stderr=True).status("Resolving and building"):
+        runner = session_placement(placement, connection, lambda: open_connection(address))
         lock = catalog.create(connection, runner, name, text, python, auth, replace)
     print(f"Created {name}, with the lock {lock[:12]}.")
 

@@ -34,9 +34,7 @@ JobParameters = Annotated[
 class HostOptions:
     """Where this machine runs jobs, and what it grants them."""
 
-    placement: Annotated[
-        str | None, option("WHERE", "Where operator tasks run, as for `run`. Default: server.")
-    ] = None
+    placement: Annotated[str | None, option("WHERE", "Where operator tasks run, as for `run`.")] = None
     network: Annotated[
         bool, typer.Option("--network", help="Allow the network to tasks that ask for it.")
     ] = False

@@ -5,8 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-PLACEMENTS = "server, client or dask://HOST:PORT"
-
 Url = Annotated[
     str | None,
     typer.Option(
@@ -31,3 +29,12 @@ FormatOption = Annotated[
 
 def option(metavar: str, help: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+PlacementOption = Annotated[
+    str | None,
+    option(
+        "WHERE",
+        "Where scripts run: server, client or dask://HOST:PORT. Default: the server, if it has an engine.",
+    ),
+]

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from stoperator.cli.call_options import CallOptions, RowFormat, with_call_options
-from stoperator.cli.options import PLACEMENTS, OutputFormat, Url, option
+from stoperator.cli.options import OutputFormat, PlacementOption, Url, option
 from stoperator.errors import ConflictingOptions
 from stoperator.terminal import printable
 
@@ -31,10 +31,7 @@ def run(
     full: Annotated[bool, typer.Option("--full", help="Refresh: run every key.")] = False,
     max_keys: Annotated[int | None, option("N", "Refresh: run this many keys at most.")] = None,
     format: RowFormat = None,
-    placement: Annotated[
-        str | None,
-        option("WHERE", f"Where scripts run: {PLACEMENTS}. Default: the server, if it has an engine."),
-    ] = None,
+    placement: PlacementOption = None,
     network: Annotated[bool, typer.Option("--network", help="Client or Dask: allow the network.")] = False,
     read_folder: Annotated[
         list[str] | None, option("DIR", "Client or Dask: allow reading it. Repeatable.")
@@ -52,10 +49,9 @@ def run(
     from stoperator.cli.session import session, warn
     from stoperator.db.call import exported_secrets, granted
     from stoperator.db.connection import open_connection
-    from stoperator.db.installation import has_engine
     from stoperator.db.read_only import allows_temporary_tables
     from stoperator.placement.base import OnProgress, Outcome
-    from stoperator.placement.choose import placement_named
+    from stoperator.placement.choose import default_placement, placement_named
     from stoperator.placement.progress import progress_bar
     from stoperator.placement.refresh import Refresh
 
@@ -70,9 +66,12 @@ def run(
     call = replace(options.call(), access=granted(network, read_folder or [], write_folder or [], secrets))
     address = database_url(url)
     with session(address) as connection:
-        if placement is None:
-            placement = "server" if has_engine(connection) else "client"
-        runner = placement_named(placement, lambda: open_connection(address))
+        connect = partial(open_connection, address)
+        runner = (
+            default_placement(connection, connect)
+            if placement is None
+            else placement_named(placement, connect)
+        )
         options.upload_input(connection)
 
         def tell_of_skips(outcome: Outcome) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from stoperator.cli.options import PLACEMENTS, FormatOption, OutputFormat, Url
+from stoperator.cli.options import FormatOption, OutputFormat, PlacementOption, Url
 from stoperator.errors import ConflictingOptions, InputFileError, InvalidOption, SetupError
 from stoperator.readers.local_files import read_local
 
@@ -48,9 +48,7 @@ def sql(
     amps: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="The number of AMPs. Default: the cores.")
     ] = None,
-    placement: Annotated[
-        str, typer.Option(metavar="WHERE", help=f"Where scripts run: {PLACEMENTS}.")
-    ] = "server",
+    placement: PlacementOption = None,
     url: Url = None,
 ) -> None:
     """Run Teradata SQL, BTEQ or FastLoad, and print each result."""
@@ -60,7 +58,7 @@ def sql(
     from stoperator.cli.session import session, warn
     from stoperator.db.connection import open_connection
     from stoperator.db.names import quoted
-    from stoperator.placement.choose import placement_named
+    from stoperator.placement.choose import session_placement
     from stoperator.teradata.context import TranslationOptions
 
     if check and translate:
@@ -85,8 +83,8 @@ def sql(
             status = (sql_modes.check if check else sql_modes.translate)(texts, options, connection)
     else:
         address = database_url(url)
-        runner = placement_named(placement, lambda: open_connection(address))
         with session(address) as connection:
+            runner = session_placement(placement, connection, lambda: open_connection(address))
             status = sql_modes.run(
                 texts,
                 options,

@@ -1,21 +1,36 @@
-"""A placement by its name."""
+"""A placement by its name, or the one that a database calls for."""
 
 from __future__ import annotations
 
 import re
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from stoperator.checks import require_unix
-from stoperator.db.connection import Connect
-from stoperator.errors import InvalidOption, SetupError
+from stoperator.db.connection import Connect, Connection
+from stoperator.db.installation import has_engine
+from stoperator.errors import Error, InvalidOption, SetupError, translated_errors
 from stoperator.placement.base import Placement
 
 if TYPE_CHECKING:
     from distributed import Client
 
 _DASK = re.compile(r"dask://((?:[\w.-]+|\[[0-9a-f:]+\]):(\d{1,5}))/?", re.IGNORECASE | re.ASCII)
+
+
+def default_placement(connection: Connection, connect: Connect) -> Placement:
+    """The server, unless the installation is client-only. Raises if the role cannot use schema sto."""
+    return placement_named("server" if has_engine(connection) else "client", connect)
+
+
+def session_placement(name: str | Client | None, connection: Connection, connect: Connect) -> Placement:
+    """The named one, else the default. A session may run no script, so a missing default is no error until one runs."""
+    if name is None:
+        with suppress(Error), translated_errors():
+            return default_placement(connection, connect)
+    return placement_named("server" if name is None else name, connect)
 
 
 def placement_named(name: str | Client, connect: Connect) -> Placement:

@@ -29,7 +29,7 @@ def managed_url(server, new_database):
 
 def test_the_whole_client_works_with_only_create_on_the_database(managed_url, tmp_path):
     (tmp_path / "sum.awk").write_text('{ total += $2 } END { print $1 "\\t" total }')
-    with stoperator.create_context(managed_url, placement="client"):
+    with stoperator.create_context(managed_url):
         stoperator.copy_to_sql(pd.DataFrame({"k": [1, 1, 2], "n": [3, 4, 5]}), "numbers")
         stoperator.install_file("sum", tmp_path / "sum.awk")
         numbers = DataFrame("numbers")
@@ -56,6 +56,17 @@ def test_the_whole_client_works_with_only_create_on_the_database(managed_url, tm
         "cat",
     )
     assert printed.stdout == "k,n\n1,3\n1,4\n2,5\n"
+
+
+def test_server_placement_that_is_asked_for_is_not_replaced(managed_url):
+    with stoperator.create_context(managed_url, placement="server"), pytest.raises(errors.ClientOnly):
+        Script(script_command="true", returns="n int").execute_script()
+
+
+def test_a_context_opens_for_a_role_that_may_run_no_script(new_database, role_url):
+    for url in (new_database(installed=False), role_url("sto_monitor")):
+        with stoperator.create_context(url) as context:
+            assert context.execute("SELECT 1").scalar() == 1
 
 
 def test_a_server_installation_can_become_client_only(cli):

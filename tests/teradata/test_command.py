@@ -110,12 +110,11 @@ def test_a_client_only_database(cli, new_database):
     assert cli("install", "--client-only", "--url", url).returncode == 0
     script = "SCRIPT(SCRIPT_COMMAND('echo 1') RETURNS('n INT'))"
     query = f"SEL SUM(n) - HASHAMP() AS one FROM {script};"
-    assert "--placement client" in cli("sql", "--url", url, "-c", query).stderr
+    assert "--placement client" in cli("sql", "--url", url, "--placement=server", "-c", query).stderr
     done = cli(
         "sql",
         "--url",
         url,
-        "--placement=client",
         "--format=csv",
         "-c",
         f"{query} CV v AS SEL * FROM {script}",

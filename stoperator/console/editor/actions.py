@@ -28,7 +28,7 @@ from stoperator.jobs import catalog
 from stoperator.jobs.host import JobHost
 from stoperator.jobs.runner import run_job
 from stoperator.placement.base import OnProgress
-from stoperator.placement.choose import placement_named
+from stoperator.placement.choose import default_placement
 
 _STAGE = "pg_temp.output"
 _NO_ENGINE = "This installation is client-only, so SQL cannot run scripts here"
@@ -130,7 +130,7 @@ class RunCall(Action):
     def do(self, work: Work, on_progress: OnProgress) -> Done:
         connection = work.connect()
         table = target_named(connection, self.draft.into, self.if_exists)
-        placement = placement_named("server" if has_engine(connection) else "client", work.connect)
+        placement = default_placement(connection, work.connect)
         store = partial(publish, connection, table, if_exists=self.if_exists)
         outcome = placement.run(connection, self.draft.call(), store, on_progress)
         stored = _stored(outcome.rows, self.draft.into, table)
@@ -169,13 +169,12 @@ class RunCall(Action):
             if draft.source
             else "None"
         )
-        placement = "" if has_engine(connection) else 'placement="client"'
         if call.command is None:
             method = f"groupby({_value(draft.partition_by)}).apply" if draft.partition_by else "map_batches"
             applying = _called(
                 f"{data}.{method}", FUNCTION, keywords | {"into": draft.into, "if_exists": self.if_exists}
             )
-            return f"{draft.code}\n\n{_program(None, 'DataFrame', applying, placement)}"
+            return f"{draft.code}\n\n{_program(None, 'DataFrame', applying)}"
         script = {
             "script_command": call.command,
             "files": [draft.file_name],
@@ -183,7 +182,7 @@ class RunCall(Action):
         }
         running = f"script.execute_script(into={_value(draft.into)}, if_exists={_value(self.if_exists)})"
         making = f"script = {_called('Script', data, script | keywords)}"
-        return _program(draft, "DataFrame, Script", f"{making}\n{running}", placement)
+        return _program(draft, "DataFrame, Script", f"{making}\n{running}")
 
 
 @dataclass(frozen=True)
@@ -312,10 +311,10 @@ def _called(function: str, first: str, keywords: Mapping[str, object]) -> str:
     return f"{function}(\n    {first},\n{named})"
 
 
-def _program(script: Draft | None, names: str, body: str, context: str = "") -> str:
+def _program(script: Draft | None, names: str, body: str) -> str:
     """It starts by writing the script's file, if there is one."""
     imports = f"from stoperator import {', '.join(sorted([*names.split(', '), 'create_context']))}\n\n"
     if script:
         imports = f"from pathlib import Path\n{imports}"
         imports += f'Path({_value(script.file_name)}).write_text({_value(script.code)}, "utf-8")\n\n'
-    return f"{imports}create_context({context})\n{body}\n"
+    return f"{imports}create_context()\n{body}\n"

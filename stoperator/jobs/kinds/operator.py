@@ -11,7 +11,6 @@ import psycopg
 
 from stoperator.db.call import Call
 from stoperator.db.connection import Connection
-from stoperator.db.installation import has_engine
 from stoperator.db.planner import plan_call
 from stoperator.db.publish import scratch_name, staged
 from stoperator.db.rows import WrittenTable
@@ -133,16 +132,14 @@ class OperatorTask(ProgramTask):
 
     def _placed(self, session: TaskSession, call: Call) -> tuple[Placement, Call]:
         """Where the call runs, and the call with the authorization that it has there."""
-        from stoperator.placement.choose import placement_named
+        from stoperator.placement.choose import default_placement, placement_named
 
-        connect, placement, asks_this_machine = (
-            session.host.connect,
-            session.host.placement,
-            isinstance(self.auth, dict),
+        connect, asks_this_machine = session.host.connect, isinstance(self.auth, dict)
+        placement = session.host.placement or (
+            placement_named("client", connect)
+            if asks_this_machine
+            else default_placement(session.connection, connect)
         )
-        if placement is None:
-            is_for_server = not asks_this_machine and has_engine(session.connection)
-            placement = placement_named("server" if is_for_server else "client", connect)
         if placement.runs_in_database and not asks_this_machine:
             return placement, call.with_options(auth=self.auth)
         access = self.access(session.connection)
