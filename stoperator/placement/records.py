@@ -1,11 +1,11 @@
-"""Stores the records of a run whose engine is in this process."""
+"""Stores the records of a run whose engine is in this process, in the run log's tables."""
 
 import json
 import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 
 import psycopg
 
@@ -33,6 +33,37 @@ def _say_unconfined(reason: str) -> None:
     )
 
 
+def _say_unlogged(run_id: str, error: Exception) -> None:
+    """The rows are right all the same, so this does not fail the call."""
+    logging.getLogger("stoperator").warning("run %s is not in the run log: %s", run_id, error)
+
+
+# Takes a run's id, its record, full batches and a list of files. Tells whether sto.cancel_run has asked for its end.
+Send = Callable[[str, Record, list[Record], str | None], bool]
+
+
+class TableRecordWriter:
+    def __init__(self, run_id: str, log_bytes: float, send: Send) -> None:
+        self._run_id, self._send = run_id, send
+        self._packer = Packer(log_bytes)
+        self._has_sent_files = self._has_complained = False
+
+    def __call__(self, record: Record, instances: list[Record]) -> None:
+        stored, batches = self._packer.pack(record, instances)
+        file_list = None if self._has_sent_files else self._packer.file_list
+        try:
+            is_cancelled = self._send(self._run_id, stored, batches, file_list)
+        except (psycopg.Error, Error) as error:
+            self._packer.lose(batches)
+            if not self._has_complained:
+                _say_unlogged(self._run_id, error)
+            self._has_complained = True
+            return
+        self._has_sent_files = True
+        if is_cancelled:
+            obey_cancel(record)
+
+
 class ClientRecordWriter:
     """Writes over a second connection, so that a record outlives the call's rollback."""
 
@@ -50,8 +81,7 @@ class ClientRecordWriter:
         self._on_progress = on_progress
         self._on_instances = on_instances
         self._connection: Connection | None = None
-        self._packer: Packer | None = None
-        self._has_sent_files = self._has_complained = False
+        self._tables: TableRecordWriter | None = None
         self._interrupt: Callable[[], None] | None = None
         self._interrupting = threading.Lock()
 
@@ -76,42 +106,33 @@ class ClientRecordWriter:
         if self._on_progress:
             done = record["instances_done"]
             self._on_progress(Progress(record["rows_in"], record["rows_out"], done, record.get("instances")))
-        try:
-            is_cancelled = self._store(record | {"placement": self._placement}, instances)
-        except (psycopg.Error, Error) as error:
-            # The rows are right all the same, so this does not fail the call.
-            if not self._has_complained:
-                logging.getLogger("stoperator").warning(
-                    "run %s is not in the run log: %s", self.run_id, error
-                )
-            self._has_complained = True
-            return
-        if is_cancelled:
-            obey_cancel(record)
-
-    def _store(self, record: Record, instances: list[Record]) -> bool:
-        """Tells whether sto.cancel_run has asked for the run's end."""
         if connect := self._connect:
             self._connect = None
+            self._open(connect)
+        if self._tables:
+            self._tables(record | {"placement": self._placement}, instances)
+
+    def _open(self, connect: Callable[[], Connection]) -> None:
+        try:
             self._connection = connect()
             [(is_standby, log_bytes)] = self._connection.execute(_OPENING)
-            # A standby's tables cannot be written, which is no fault to warn of.
-            self._packer = None if is_standby else Packer(float(log_bytes))
-        if self._connection is None or self._packer is None:
-            return False
-        stored, batches = self._packer.pack(record, instances)
-        file_list = None if self._has_sent_files else self._packer.file_list
-        try:
-            [(is_cancelled,)] = self._connection.execute(
-                "SELECT sto._write_records(sto._ticket(), %s, sto._parse_json(%s), sto._parse_json(%s), %s)",
-                [self.run_id, json.dumps(stored), json.dumps(batches), file_list],
-            )
-        except psycopg.Error:
-            self._packer.lose(batches)
-            raise
-        self._has_sent_files = True
-        return bool(is_cancelled)
+        except (psycopg.Error, Error) as error:
+            _say_unlogged(self.run_id, error)
+            return
+        # A standby's tables cannot be written, which is no fault to warn of.
+        if not is_standby:
+            self._tables = TableRecordWriter(self.run_id, float(log_bytes), partial(_send, self._connection))
 
     def close(self) -> None:
         if self._connection:
             self._connection.close()
+
+
+def _send(
+    connection: Connection, run_id: str, record: Record, batches: list[Record], files: str | None
+) -> bool:
+    [(is_cancelled,)] = connection.execute(
+        "SELECT sto._write_records(sto._ticket(), %s, sto._parse_json(%s), sto._parse_json(%s), %s)",
+        [run_id, json.dumps(record), json.dumps(batches), files],
+    )
+    return bool(is_cancelled)

@@ -22,10 +22,10 @@ import psycopg
 
 from stoperator.engine.executor import LocalExecutor
 from stoperator.engine.launch.choose import local_launcher
-from stoperator.engine.records import Packer, Record, obey_cancel
 from stoperator.engine.run import EngineRun
 from stoperator.engine.temporary import temporary_folder
 from stoperator.errors import Cancelled, EngineUnavailable, Error
+from stoperator.placement.records import TableRecordWriter
 from stoperator.placement.replies import Replies, Reply, has_answer
 from stoperator.placement.server.chunks import BLOCK_BYTES
 from stoperator.placement.worker.host import CallHost, FileCaches
@@ -128,7 +128,9 @@ class WorkerRun:
         parts = self._parts() if awaits_files else iter(())
         plan = self._caches.take(replace(plan, refusal=plan.refusal or refusal), header, parts)
         folder = stack.enter_context(temporary_folder())
-        writer = _RecordWriter(self._mailbox, plan.run_id, float(header["limits"]["run_log"]))
+        writer = TableRecordWriter(
+            plan.run_id, float(header["limits"]["run_log"]), self._mailbox.write_records
+        )
         self._run = stack.enter_context(closing(EngineRun(plan, folder, writer, executor)))
         self._replies = Replies(self._run)
         self._run.arrange_by_column()
@@ -243,27 +245,3 @@ class WorkerRun:
         elif time.monotonic() > self._failed_at + _INTERRUPT_SECONDS:
             self._has_interrupted = True
             self._mailbox.report_failure(self._call, True)
-
-
-class _RecordWriter:
-    def __init__(self, mailbox: Mailbox, run_id: str, log_bytes: float) -> None:
-        self._mailbox, self._run_id = mailbox, run_id
-        self._packer = Packer(log_bytes)
-        self._has_sent_files = self._has_complained = False
-
-    def __call__(self, record: Record, instances: list[Record]) -> None:
-        stored, batches = self._packer.pack(record, instances)
-        file_list = None if self._has_sent_files else self._packer.file_list
-        try:
-            is_cancelled = self._mailbox.write_records(self._run_id, stored, batches, file_list)
-        except (psycopg.Error, Error) as error:
-            self._packer.lose(batches)
-            if not self._has_complained:
-                logging.getLogger("stoperator").warning(
-                    "run %s is not in the run log: %s", self._run_id, error
-                )
-            self._has_complained = True
-            return
-        self._has_sent_files = True
-        if is_cancelled:
-            obey_cancel(record)
