@@ -115,7 +115,8 @@ def test_older_runs_are_found_behind_thousands_of_newer_ones(author, db, server,
     oldest = run("echo first >&2", tags=["rare"])
     newest = run("true")
     if placement == "server":
-        index = next(server.data.glob(db.execute("SELECT sto._log_folder() || '/*/index'").fetchone()[0]))
+        [(pattern,)] = db.execute("SELECT sto._log_folder() || '/*/index'")
+        [index] = wait_until(lambda: list(server.data.glob(pattern)))
         first, last = wait_until(lambda: (lines := index.read_text().splitlines(True))[1:] and lines)
         index.write_text(first + "".join(f"{uuid4()}{last[36:]}" for _ in range(5000)) + last)
     else:
