@@ -14,6 +14,7 @@ from contextlib import closing
 from itertools import product
 from pathlib import Path
 
+import psutil
 import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
@@ -306,6 +307,30 @@ def test_a_cancel_at_any_moment_is_a_cancel_and_leaves_nothing(own, role):
                 except psycopg.errors.QueryCanceled:
                     pass
         wait_until(lambda: not mark.processes() and not spool_files(own))
+
+
+def test_the_relay_is_a_shell_where_it_can_be_and_otherwise_a_python(own):
+    def relays():
+        """While a script runs. Its output goes by COPY, so a relay is there throughout."""
+        mark = Mark()
+        call = thread.submit(connection.execute, into, [mark.on("cat; exec sleep 1000")])
+        [script] = wait_until(lambda: mark.processes("sleep"))
+        found = wait_until(lambda: [child.cmdline()[1:2] for child in backend.children()])
+        script.kill()
+        assert "killed" in str(call.exception(30)).lower()
+        assert lines(connection, "cat", "SELECT generate_series(1, 3)") == ["1", "2", "3"]
+        return found
+
+    into = "SELECT sto.script_into('pg_temp.t', 'SELECT 1 AS n', %s, amps => 1)"
+    with connect(own.address()) as connection, ThreadPoolExecutor(1) as thread:
+        backend = psutil.Process(connection.info.backend_pid)
+        lines(connection, "true")
+        assert relays() == [["-c"]]
+        for pipe in own.data.glob("pgsql_tmp_stoperator/*.requests"):
+            pipe.unlink()
+        assert relays() == [["-IS"]]
+    engines(own)[0].terminate()
+    wait_until(lambda: not engines(own))
 
 
 def test_a_cancel_that_misses_the_relay_still_counts(own):

@@ -2,7 +2,8 @@
 
     python -IS relay.py ACTION RUN_FOLDER PYTHON
 
-It runs in the data directory, two or three times a call, so it imports next to nothing.
+It runs in the data directory, and starts the engine if there is none. Where shell_relays.py cannot stand in for it,
+it runs two or three times a call, so it imports next to nothing.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -12,6 +13,8 @@ import sys
 
 STATE = "pgsql_tmp_stoperator"
 SUCCESS = b"+"
+# In these the engine writes to the pipe. In all others it reads.
+WRITING_ACTIONS = ("binary", "text")
 
 
 def engine_name(python: str) -> str:
@@ -22,7 +25,7 @@ def engine_name(python: str) -> str:
 
 def ask(engine: str, action: str, folder: str) -> bytes | None:
     """The engine's answer, or None if no engine took the request."""
-    pipe = 1 if action in ("binary", "text") else 0
+    pipe = 1 if action in WRITING_ACTIONS else 0
     connection = _socket.socket(_socket.AF_UNIX)
     try:
         connection.connect(engine + ".socket")
