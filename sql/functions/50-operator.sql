@@ -105,7 +105,8 @@ BEGIN
 END $$;
 
 -- The steps of script_into: begin; columns, if a function's results decide them; load; and finish. A client that prepares
--- the target once the source has been read takes them one by one. A step that fails ends the run.
+-- the target once the source has been read takes them one by one. One that exports over further connections takes open
+-- and doubts in place of begin. A step that fails ends the run.
 -- The answer has `columns`, `rows`, or what sto._finish gives.
 CREATE OR REPLACE FUNCTION sto._step(
     plan jsonb, run uuid, step text, target_name text DEFAULT NULL, files sto.shipped_file[] DEFAULT NULL
@@ -124,6 +125,10 @@ BEGIN
         by_copy := sto._expects_copy(plan, target);
         IF step IN ('all', 'begin') THEN
             PERFORM sto._begin(plan, run, files, by_copy, in_snapshot => false);
+        ELSIF step = 'open' THEN
+            PERFORM sto._open_run(sto._ticket(), run, plan->'request' || jsonb_build_object('by_copy', by_copy, 'has_parts', true), files);
+        ELSIF step = 'doubts' THEN
+            PERFORM sto._settle_doubts(plan, run);
         END IF;
         WHILE step = 'columns' AND answer->>'columns' IS NULL LOOP
             answer := jsonb_build_object('columns', sto._ask(sto._ticket(), run, 'columns')->'columns');

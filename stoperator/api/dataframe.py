@@ -444,7 +444,7 @@ class DataFrame(BaseFrame, Aggregates["DataFrame"]):
         index = self._named("index_column", index_column) or self._index
         rows = self if num_rows is None or all_rows else self.head(num_rows)
         with self._relation.context.session() as session:
-            fetched = download.to_pandas(session, rows._relation.query)
+            fetched = download.to_pandas(session, rows._relation.query, self._relation.context.open_session)
         return fetched.set_index(index) if index else fetched
 
     def to_arrow(self) -> pa.Table:
@@ -454,7 +454,7 @@ class DataFrame(BaseFrame, Aggregates["DataFrame"]):
         [{'id': 1, 'name': 'Old Macdonald Had A Farm'}]
         """
         with self._relation.context.session() as session:
-            return download.to_arrow(session, self._relation.query)
+            return download.to_arrow(session, self._relation.query, self._relation.context.open_session)
 
     def to_sql(
         self,

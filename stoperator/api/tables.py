@@ -176,7 +176,7 @@ def store(
         # Before we lock this context, since another thread may be copying the other way.
         with data.context.session() as source:
             chosen = {**data.types, **_by_column(chosen, data.types)}
-            data = downloaded(*download(source, data.query))
+            data = downloaded(*download(source, data.query, data.context.open_session))
     with context.session() as session, session.transaction():
         name = target_named(session, table_name, if_exists, schema_name, temporary)
         kept = kept_types(session, name, if_exists)

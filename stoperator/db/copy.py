@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import selectors
+import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 
@@ -12,13 +13,15 @@ from psycopg import Copy, generators, pq, sql
 from stoperator.db.connection import Connection
 from stoperator.errors import translated_errors
 
-BLOCK_BYTES = 512 * 1024
+BLOCK_BYTES = 512 << 10
 # A slow query's rows are passed on after this long a silence, without waiting for a full block.
 _PATIENCE_SECONDS = 0.05
+# PostgreSQL sends 8 KiB at a time, and waking for each costs both sides a third more. A socket holds this long's worth.
+_NAP_SECONDS = 0.0002
 
 
 def copy_out(connection: Connection, statement: str | sql.Composable) -> Generator[bytes, None, None]:
-    """Run a COPY TO STDOUT and yield blocks of whole rows. Closing the generator cancels the statement.
+    """Run a COPY TO STDOUT and yield bytes(block)s of whole rows. Closing the generator cancels the statement.
 
     It reads through libpq, because psycopg's own iterator takes a whole core.
     """
@@ -43,11 +46,14 @@ def _receive(connection: Connection, socket: selectors.BaseSelector) -> Iterator
             size, row = next_row(1)
         if size < 0:
             break
-        if len(block) >= BLOCK_BYTES or (block and not socket.select(_PATIENCE_SECONDS)):
+        is_ready = socket.select(0)
+        if not is_ready:
+            time.sleep(_NAP_SECONDS)
+            # TLS may hold bytes that it has read already, of which the socket tells nothing.
+            is_ready = socket.select(_PATIENCE_SECONDS)
+        if len(block) >= BLOCK_BYTES or (block and not is_ready):
             yield bytes(block)
             block.clear()
-        # TLS may hold bytes that it has read already, of which the socket tells nothing.
-        socket.select(_PATIENCE_SECONDS)
         pgconn.consume_input()
     for result in list(iter(pgconn.get_result, None)):
         if result.status != pq.ExecStatus.COMMAND_OK:

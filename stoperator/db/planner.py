@@ -72,9 +72,10 @@ class CallPlan:
         """COPY's options for output that is text."""
         return str(self.answer["copy_options"])
 
-    def export_statement(self, query: str | None = None) -> str:
-        """`query` is a selection from the export query, to copy in its place."""
-        return f"COPY ({query or self.export_query}) TO STDOUT {self.answer['export']['copy_options']}"
+    def export_statement(self, query: str | None = None, program: str | None = None) -> str:
+        """`query` is a part of the export query, to copy in its place. `program` is one on the server."""
+        to = f"PROGRAM {sql.quote(program)}" if program else "STDOUT"
+        return f"COPY ({query or self.export_query}) TO {to} {self.answer['export']['copy_options']}"
 
     def with_output(self, cursor: Cursor, columns: Iterable[tuple[str, str | None]]) -> CallPlan:
         """With the columns of a function's results. One without a type has that of the input's, but for its sizes."""

@@ -1,4 +1,4 @@
-"""What a forked process must know of its parent's session, so that its own gives the same answers."""
+"""What a further session must know of this one to give the same answers: a forked process's, or a parallel export's."""
 
 from __future__ import annotations
 
@@ -15,12 +15,17 @@ RESULT_PREFIX = "sto_result_"
 
 _SETTINGS = """
     SELECT name, pg_catalog.current_setting(name) FROM pg_catalog.pg_settings
-    WHERE source = 'session' AND name !~ '^transaction_(isolation|read_only|deferrable)$'
+    WHERE (context = 'user' OR source = 'session') AND name !~ '^transaction_(isolation|read_only|deferrable)$'
     UNION ALL
     SELECT name, pg_catalog.current_setting(name, true) FROM pg_catalog.unnest(%s::text[]) AS name
 """
 # These and custom settings are not in pg_settings. The roles come last, since they may give up rights.
 _UNLISTED = ("sto.file_path", "sto.dialect", "session_authorization", "role")
+_APPLY = """
+    SELECT CASE WHEN value IS NOT NULL THEN pg_catalog.set_config(name, value, false) END IS NOT NULL
+    FROM ROWS FROM (pg_catalog.unnest(%s::text[]), pg_catalog.unnest(%s::text[])) AS wanted(name, value)
+    WHERE pg_catalog.current_setting(name, true) IS DISTINCT FROM value
+"""
 _TEMPORARIES = """
     SELECT relname, EXISTS (
         SELECT FROM pg_catalog.pg_class AS lasting JOIN pg_catalog.pg_namespace ON pg_namespace.oid = relnamespace
@@ -32,7 +37,8 @@ _UNDEFINED_TABLE = "42P01"
 
 @dataclass(frozen=True)
 class SessionState:
-    settings: Mapping[str, str] = field(default_factory=dict)
+    # None for a custom setting that the session lacks.
+    settings: Mapping[str, str | None] = field(default_factory=dict)
     temporaries: Collection[str] = ()
     # Why no other session can stand in for the parent's.
     obstacle: str | None = None
@@ -43,7 +49,7 @@ class SessionState:
         temporaries = dict(Cursor(connection).execute(_TEMPORARIES).fetchall())
         hiding = next((name for name, hides in temporaries.items() if hides), None)
         return cls(
-            {name: value for name, value in settings if value is not None},
+            dict(settings.fetchall()),
             list(temporaries),
             hiding and f"while the temporary table {hiding} hid another of that name",
         )
@@ -55,9 +61,10 @@ class SessionState:
                 hint="Call create_context() in this process, or fork at another moment.",
             )
 
-    def apply(self, connection: Connection) -> None:
-        for name, value in self.settings.items():
-            connection.execute("SELECT pg_catalog.set_config(%s, %s, false)", [name, value])
+    def apply(self, connection: Connection) -> bool:
+        """False if the connection has a custom setting that this session lacks, since none can be taken away."""
+        changed = Cursor(connection).execute(_APPLY, [list(self.settings), list(self.settings.values())])
+        return all(is_set for (is_set,) in changed)
 
     def explain(self, error: Error) -> None:
         """Raises a better error, if this one is for want of a temporary table of the parent's."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from psycopg import Cursor
 from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
 
 from stoperator.db.connection import Connection
 
@@ -35,3 +37,10 @@ def _swap(connection: Connection, name: str, value: str, local: bool) -> str:
     [(before, _)] = connection.execute(query, [name, name, value, local])
     # psycopg gives bytes under SQL_ASCII.
     return before.decode() if isinstance(before, bytes) else str(before)
+
+
+def statement_seconds(connection: Connection) -> float:
+    """The session's statement_timeout, or 0 if it has none."""
+    query = "SELECT extract(epoch FROM current_setting('statement_timeout')::interval)"
+    [(seconds,)] = Cursor(connection, row_factory=tuple_row).execute(query)
+    return float(seconds)

@@ -60,8 +60,13 @@ class RunInput:
                 self._router.route(rows, ends)
         self._check_length(self._cutter.pending_bytes)
 
-    def end(self) -> None:
+    def end_part(self) -> None:
+        """What is fed next is another COPY's stream, with a header of its own."""
         self.feed(b"", is_last=True)
+        self._cutter = self._protocol.cutter()
+
+    def end(self) -> None:
+        self.end_part()
         self._router.end()
         while self._held:
             self._release()

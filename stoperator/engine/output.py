@@ -136,6 +136,9 @@ class Output:
     def read(self, start: int, stop: int) -> bytes:
         return self._rows.read(Span(start, stop - start))
 
+    def send(self, start: int, stop: int, pipe: int) -> int:
+        return self._rows.send(Span(start, stop - start), pipe)
+
     def trace(self, start: int, row: int) -> tuple[Origin, int, bytes]:
         """The instance, the line number and the text of a row of the chunk at `start`."""
         chunk = self.cuts.index(start)

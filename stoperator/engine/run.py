@@ -13,6 +13,7 @@ from stoperator.engine.executor import Executor
 from stoperator.engine.input import RunInput
 from stoperator.engine.instance import Instance
 from stoperator.engine.output import Output, OutputBlock
+from stoperator.engine.parts import PartOrder
 from stoperator.engine.plan import Plan
 from stoperator.engine.protocols.base import Results, ScriptProtocol
 from stoperator.engine.pump import WakeupPipe
@@ -43,6 +44,8 @@ _NO_COLUMNS = InvalidReturns(
 class EngineRun:
     """Call `start`, `feed` the exported rows, then `end_input`; read `output` meanwhile or afterwards.
 
+    An export that comes in parts goes to `parts` in place of `feed`.
+
     No method raises. Once the output is finished every process is gone, the record is written, and
     `failure` tells whether the rows count.
     """
@@ -72,6 +75,7 @@ class EngineRun:
         self._schedule = ScheduledRun(SCHEDULER, plan.owner, plan.totals, self._fail) if plan.totals else None
         self._amps = AmpPool(plan.amps, self._work, self._schedule)
         self._input = RunInput(self.protocol, self._spool, self._amps.submit)
+        self.parts = PartOrder(self.feed, self._end_part)
         self.has_all_input = False
         self._is_late = False
         self._first_skipped: Error | None = None
@@ -102,6 +106,10 @@ class EngineRun:
         if not self.failure:
             with self._failing_on_error():
                 self._input.feed(data)
+
+    def _end_part(self) -> None:
+        with self._failing_on_error():
+            self._input.end_part()
 
     def end_input(self) -> None:
         """Only the caller knows that the source did not fail, so until now no script has seen its input end."""
@@ -166,6 +174,7 @@ class EngineRun:
         return None
 
     def close(self) -> None:
+        self.parts.close()
         self._executor.close()
         self.protocol.close()
         for spool in self._spools:
@@ -342,6 +351,7 @@ class EngineRun:
         with self._failing:
             self.failure = self.failure or failure
         self._amps.stop()
+        self.parts.stop()
 
     @contextmanager
     def _failing_on_error(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import sys
 import threading
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -119,6 +120,12 @@ class Spool:
                 os.pread(self._file.fileno(), _BUFFER_BYTES, span.start),
             )
         return window[span.start - start : span.start - start + span.length]
+
+    def send(self, span: Span, pipe: int) -> int:
+        """Of bytes that have been flushed. Gives how many the pipe took. Linux needs no copy for this."""
+        if sys.platform == "linux":
+            return os.sendfile(pipe, self._file.fileno(), *span)
+        return os.write(pipe, self.read(span))
 
     def discard(self) -> None:
         """Gives the disk space back. What was written is lost."""

@@ -60,7 +60,7 @@ class Placement(Protocol):
         store: Callable[[Rows], int],
         on_progress: OnProgress | None = None,
     ) -> Outcome:
-        """Like `run_into`, but gives the output to `store`, in a transaction and once the source has been read."""
+        """Like `run_into`, but gives the output to `store`, in a transaction whose writes the source does not see."""
 
     def read(
         self, connection: Connection, call: Call, consume: Consume, on_progress: OnProgress | None = None

@@ -1,4 +1,4 @@
-"""Client placement: the engine runs in this process, and rows travel by COPY on the caller's connection."""
+"""Client placement: the engine runs in this process, and rows travel by COPY."""
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -10,11 +10,12 @@ from typing import Any
 from stoperator.db.call import Call
 from stoperator.db.connection import Connection
 from stoperator.db.copy import copy_out
+from stoperator.db.parallel_export import ParallelExport
 from stoperator.db.planner import CallPlan, Cursor, plan_call, raw_cursor
 from stoperator.db.read_only import Consume
 from stoperator.db.rows import Rows
 from stoperator.db.settings import UTF8, settings
-from stoperator.engine import files, protocols
+from stoperator.engine import failures, files, protocols
 from stoperator.engine.executor import Executor, LocalExecutor
 from stoperator.engine.garbage import collecting_seldom
 from stoperator.engine.launch.choose import local_launcher
@@ -84,28 +85,37 @@ class ClientPlacement:
     ) -> Outcome:
         connection = cursor.connection
         writer = ClientRecordWriter(self.name, self._connect, on_progress, self._on_instances)
+        is_loading = False
 
         def protocol_for(plan: Plan, folder: Path) -> ScriptProtocol:
             return protocols.for_plan(replace(plan, is_logged=self._connect is not None))
 
         def explain(run: EngineRun, error: Error) -> Error:
-            return (locate_bad_value(cursor, call_plan, run, error) and run.failure) or error
+            return (is_loading and locate_bad_value(cursor, call_plan, run, error) and run.failure) or error
 
         with (
             collecting_seldom(),
             # Binary COPY has its text in the client's encoding.
             settings(connection, UTF8 if call.options.get("function") else {}),
+            closing(self._parallel_export(connection, call_plan)) as export,
             ExitStack() as stack,
             client_run(cursor, call_plan, call, writer, self.executor(stack), protocol_for, explain) as run,
             translated_errors(),
             connection.transaction(),
         ):
             with writer.on_failure(connection.cancel_safe):
-                self._feed(cursor, call_plan, run)
+                if export.open():
+                    export.start(partial(_feed_part, call_plan, run), partial(_end_parts, run))
+                else:
+                    self._feed(cursor, call_plan, run)
+            is_loading = True
             settle_doubts(cursor, call_plan, run)
             rows = store(run)
         stderr = run.recorder.record.get("stderr", "")
         return Outcome(run.plan.run_id, rows, run.warning, stderr, run.plan.amps, run.skipped_keys)
+
+    def _parallel_export(self, connection: Connection, plan: CallPlan) -> ParallelExport:
+        return ParallelExport(connection, self._connect, plan.export_query)
 
     def _feed(self, cursor: Cursor, plan: CallPlan, run: EngineRun) -> None:
         feed(run, exported(cursor.connection, plan))
@@ -189,3 +199,17 @@ def feed(run: EngineRun, blocks: Generator[bytes, None, None]) -> None:
             if run.failure:
                 raise run.failure
     run.end_input()
+
+
+def _feed_part(plan: CallPlan, run: EngineRun, connection: Connection, number: int, query: str) -> None:
+    with closing(copy_out(connection, plan.export_statement(query))) as blocks:
+        run.parts.add(number, blocks)
+    if run.failure:
+        raise run.failure
+
+
+def _end_parts(run: EngineRun, connection: Connection, error: Exception | None) -> None:
+    if error is None:
+        run.end_input()
+    elif not run.failure:
+        run.abort(error if isinstance(error, Error) else failures.of_engine(error, run.plan))

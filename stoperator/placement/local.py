@@ -16,6 +16,7 @@ from tempfile import TemporaryFile
 from typing import BinaryIO
 
 from stoperator.db.connection import Connection
+from stoperator.db.parallel_export import ParallelExport
 from stoperator.db.planner import CallPlan, Cursor
 from stoperator.engine.launch.launcher import Usage
 from stoperator.engine.plan import Environment, Plan
@@ -41,6 +42,10 @@ class LocalPlacement(ClientPlacement):
         self._function = function
         # The first that the function or its setup has raised.
         self.exception: Exception | None = None
+
+    def _parallel_export(self, connection: Connection, plan: CallPlan) -> ParallelExport:
+        """None, since this thread is busy with the function, and cannot load meanwhile."""
+        return ParallelExport(connection, None, None)
 
     def _feed(self, cursor: Cursor, plan: CallPlan, run: EngineRun) -> None:
         """The engine takes rows only as fast as they are used, and this thread cannot do both at once."""

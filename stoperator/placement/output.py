@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import select
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from stoperator.db.copy import send
 from stoperator.db.planner import CallPlan, Cursor, Target
 from stoperator.db.read_only import Consume, consume_rows
 from stoperator.db.rows import declared
+from stoperator.db.settings import statement_seconds
 from stoperator.engine.run import EngineRun
 from stoperator.errors import Cancelled, Error
 from stoperator.guest.codec import rows
@@ -83,10 +85,7 @@ class _Chunks:
         self._start = 0
         self._cuts: list[int] = []
         self._is_done = False
-        [(seconds,)] = cursor.execute(
-            "SELECT extract(epoch FROM current_setting('statement_timeout')::interval)"
-        )
-        self._deadline = time.monotonic() + float(seconds or "inf")
+        self._deadline = time.monotonic() + (statement_seconds(cursor.connection) or math.inf)
 
     def come_within(self, seconds: float) -> bool:
         self._cuts, self._is_done = self._run.output.wait(self._start, 1, seconds)
@@ -161,7 +160,7 @@ def locate_bad_value(cursor: Cursor, plan: CallPlan, run: EngineRun, error: Erro
     if cursor.connection.broken:
         return False
     [(is_suspect,)] = cursor.execute("SELECT sto._may_be_bad_value($1, $2)", [error.sqlstate, error.datatype])
-    if not (is_suspect and run.has_all_input and len(run.output.cuts) > 1):
+    if not (is_suspect and len(run.output.cuts) > 1):
         return False
     run.arrange_by_column()
     if not plan.output:

@@ -23,7 +23,7 @@ from stoperator.admin.account import server_account
 from stoperator.admin.doctor import examine
 from stoperator.admin.install import install
 from stoperator.admin.uninstall import uninstall
-from stoperator.db import poolers
+from stoperator.db import parallel_export, poolers
 from stoperator.db.call import Call
 from stoperator.db.connection import open_connection
 from stoperator.placement.server.caller import ServerPlacement
@@ -260,3 +260,12 @@ def test_a_job_submitted_through_a_transaction_pooler_wakes_a_worker_behind_a_se
                 wait_until(lambda n=count, done=done: db.execute(done).rowcount == n, 10)
         finally:
             worker.terminate()
+
+
+def test_a_large_source_takes_no_more_of_a_poolers_backends(pooled, db, monkeypatch):
+    """A further connection would wait for one until the pooler gave up."""
+    monkeypatch.setattr(parallel_export, "LEAST_BYTES", 1000)
+    monkeypatch.setattr(parallel_export, "PART_BYTES", 10_000)
+    db.execute("CREATE TABLE big AS SELECT generate_series(1, 5000) AS n")
+    with create_context(pooled("session", default_pool_size=1, query_wait_timeout=0)):
+        assert len(DataFrame("big").to_pandas()) == 5000

@@ -34,9 +34,27 @@ def test_rows_are_cut_and_decoded_however_they_arrive(values, cuts):
     encoded = [row(*pair) for pair in values]
     assert rows.row_ends(b"".join(encoded), WIRES).tolist() == list(accumulate(map(len, encoded)))
     stream = b"".join([rows.HEADER, *encoded, rows.TRAILER])
-    columns = rows.decode_stream([stream[a:b] for a, b in pairwise([0, *sorted(cuts), None])], WIRES)
+    columns = rows.joined(
+        rows.decode_stream([stream[a:b] for a, b in pairwise([0, *sorted(cuts), None])], WIRES)
+    )
     assert list(zip(*(column.to_pylist() for column in columns), strict=True)) == values
     assert bytes(rows.encode(columns)[0]) == b"".join(encoded)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@given(
+    st.sampled_from([b"", b"ab", b"\0\2\0\0\0\0"]),
+    st.integers(30, 100),
+    st.dictionaries(st.integers(0, 99), st.tuples(DATA | st.binary(max_size=10), NUMBERS), max_size=2),
+    st.integers(0, 30),
+)
+def test_so_are_rows_that_all_or_nearly_all_have_one_length(usual, count, others, missing):
+    values = [others.get(n, (usual, n)) for n in range(count)]
+    encoded = [row(*pair) for pair in values]
+    data, ends = b"".join(encoded), list(accumulate(map(len, encoded)))
+    size = len(data) - missing
+    assert rows.row_ends(data[:size], WIRES).tolist() == [end for end in ends if end <= size]
+    assert list(zip(*(column.to_pylist() for column in rows.decode(data, WIRES)), strict=True)) == values
 
 
 def test_rows_of_other_columns_are_refused():

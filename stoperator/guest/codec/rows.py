@@ -79,6 +79,51 @@ def _column_groups(wires: tuple[pa.DataType, ...]) -> list[_ColumnGroup]:
     return groups
 
 
+class _EvenRows(NamedTuple):
+    """Rows with no NULL, in which each column has one length, as numbers and vectors have. They need no search."""
+
+    # A line of bytes for each whole row.
+    matrix: Numbers
+    # Where each value stands in its row.
+    places: list[slice]
+
+    @classmethod
+    def of(cls, data: Buffer, wires: Sequence[pa.DataType]) -> _EvenRows | None:
+        size, places = 2, []
+        for wire in wires:
+            length = int.from_bytes(data[size : size + 4], "big")
+            places.append(slice(size + 4, size := size + 4 + length))
+            if size * _FEW_ROWS > len(data) or length != (width_of(wire) or length):
+                return None
+        marks = np.append([0, 1], np.add.outer([place.start - 4 for place in places], np.arange(4)))
+        whole = np.frombuffer(data, np.uint8)
+        matrix, rest = whole[: len(whole) // size * size].reshape(-1, size), len(whole) % size
+        wanted = matrix[0, marks]
+        # The last row, which may be partial, tells most uneven rows at once.
+        begun = marks[marks < (rest or size)]
+        if (
+            int.from_bytes(data[:2], "big") != len(wires)
+            or (whole[begun - (rest or size)] != whole[begun]).any()
+        ):
+            return None
+        # A byte is the same in all rows if their AND and their OR are. numpy is quick only on long lines.
+        lines = matrix[: len(matrix) // _FEW_ROWS * _FEW_ROWS].reshape(-1, size * _FEW_ROWS)
+        extremes = [combined.reduce(lines).reshape(-1, size) for combined in (np.bitwise_and, np.bitwise_or)]
+        are_even = (np.concatenate([*extremes, matrix[-_FEW_ROWS:]])[:, marks] == wanted).all()
+        return cls(matrix, places) if are_even else None
+
+    @property
+    def ends(self) -> Numbers:
+        size = self.matrix.shape[1]
+        return np.arange(size, self.matrix.size + 1, size)
+
+    def column(self, place: slice, wire: pa.DataType) -> pa.Array:
+        if not width_of(wire):
+            return buffers.records(self.matrix[:, place].copy()).view(wire)
+        kind = buffers.dtype_of(wire)
+        return array(self.matrix[:, place].view(kind.newbyteorder(">"))[:, 0].astype(kind))
+
+
 def row_ends(data: Buffer, wires: Sequence[pa.DataType]) -> Numbers:
     """Finds the end of each whole row at the start of `data`.
 
@@ -87,6 +132,8 @@ def row_ends(data: Buffer, wires: Sequence[pa.DataType]) -> Numbers:
     """
     if len(data) < 6:
         return np.zeros(0, np.int64)
+    if even := _EvenRows.of(data, wires):
+        return even.ends
     count = int.from_bytes(len(wires).to_bytes(2, "big"), sys.byteorder)
     found = (
         2 * np.flatnonzero(np.frombuffer(data, np.uint16, (len(data) - 4 - shift) // 2, shift) == count)
@@ -179,14 +226,18 @@ class Cutter:
         return block[:size], ends
 
 
-def decode_stream(blocks: Iterable[Buffer], wires: Sequence[pa.DataType]) -> list[pa.Array]:
-    """Decodes all that a binary COPY has sent into stored columns."""
+def decode_stream(blocks: Iterable[Buffer], wires: Sequence[pa.DataType]) -> list[list[pa.Array]]:
+    """Decodes all that a binary COPY has sent. Gives one or more pieces, each with its stored columns."""
     cutter, pieces = Cutter(wires), []
     for block in chain(blocks, [None]):
         data, ends = cutter.cut(block or b"", is_last=block is None)
         pieces.append(decode(data, wires, ends))
-    # The columns are joined one at a time, so that only one of them is in memory twice.
-    return [pa.concat_arrays([piece.pop(0) for piece in pieces]) for _ in wires]
+    return pieces
+
+
+def joined(pieces: list[list[pa.Array]]) -> list[pa.Array]:
+    """It empties the pieces a column at a time, so that only one column is in memory twice."""
+    return [pa.concat_arrays([piece.pop(0) for piece in pieces]) for _ in range(len(pieces[0]))]
 
 
 def decode(data: Buffer, wires: Sequence[pa.DataType], ends: Numbers | None = None) -> list[pa.Array]:
@@ -194,6 +245,8 @@ def decode(data: Buffer, wires: Sequence[pa.DataType], ends: Numbers | None = No
     ends = row_ends(data, wires) if ends is None else ends
     if (ends[-1] if len(ends) else 0) != len(data):
         raise ValueError("the rows do not have the columns that were announced")
+    if even := _EvenRows.of(data, wires):
+        return list(map(even.column, even.places, wires))
     positions, columns = np.append(0, ends)[:-1] + 2, []
     for group in _column_groups(tuple(wires)):
         if group.record is not None:

@@ -105,7 +105,8 @@ def read(name: TableAddress) -> StoredTable:
     with _call("read", **name, is_binary=True) as call:
         columns = list(map(_column, call.receive()[0]["columns"]))
         blocks = iter(lambda: call.receive()[1], b"")
-        table = StoredTable(columns, rows.decode_stream(blocks, [column.codec.wire for column in columns]))
+        pieces = rows.decode_stream(blocks, [column.codec.wire for column in columns])
+        table = StoredTable(columns, rows.joined(pieces))
     for column, stored in zip(*table, strict=True):
         _seen.setdefault(column.name, {})[name.get("input")] = InputColumn(column, stored)
     return table

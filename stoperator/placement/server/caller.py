@@ -1,24 +1,20 @@
-"""Server placement, from Python: a call of sto.script or sto.script_into, or the latter's steps one by one."""
+"""Server placement, from Python: a call of sto.script, or the steps of sto.script_into."""
 
-import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
-from uuid import uuid4
 
 import psycopg
 from psycopg import sql
 
 from stoperator.db.call import Call
 from stoperator.db.connection import Connection
-from stoperator.db.copy import recover
-from stoperator.db.planner import CallPlan, Cursor, plan_call, raw_cursor
+from stoperator.db.parallel_export import ParallelExport
+from stoperator.db.planner import Cursor, plan_call, raw_cursor
 from stoperator.db.read_only import Consume, consume_rows
 from stoperator.db.rows import Rows, declared
 from stoperator.engine.plan import Access
 from stoperator.errors import (
-    Cancelled,
     ConflictingOptions,
     Error,
     PartitionsSkipped,
@@ -26,7 +22,8 @@ from stoperator.errors import (
     translated_errors,
 )
 from stoperator.placement.base import OnProgress, Outcome, Progress
-from stoperator.placement.server.sending import FILES, send_files, with_files
+from stoperator.placement.server.sending import FILES, send_files
+from stoperator.placement.server.steps import Steps
 
 # A short call never opens the second connection.
 _PROGRESS_SECONDS = 0.3
@@ -46,12 +43,17 @@ class ServerPlacement:
         call: Call,
         on_progress: OnProgress | None = None,
     ) -> Outcome:
-        statement = sql.SQL(
-            "SELECT loaded, current_setting('sto.last_run') FROM sto.script_into({}, {}, files => {}) AS loaded"
-        ).format(target, call.arguments(), FILES)
         with self._calling(connection, call, on_progress) as (cursor, warnings):
-            rows, run_id = with_files(cursor, statement, call.files)
-        return Outcome(run_id, rows, warnings[-1] if warnings else None)
+            steps = Steps(cursor, plan_call(connection, call, target), call.files)
+            export = ParallelExport(connection, self._connect, steps.plan.export_query)
+            if export.is_worthwhile:
+                # Before any script starts, so that an unfit table is refused at once.
+                steps.plan.target(cursor, target)
+                with steps.running(export):
+                    rows = steps.load(target)
+            else:
+                rows = steps.take_all(target)
+        return Outcome(steps.run_id, rows, warnings[-1] if warnings else None)
 
     def run(
         self,
@@ -60,22 +62,12 @@ class ServerPlacement:
         store: Callable[[Rows], int],
         on_progress: OnProgress | None = None,
     ) -> Outcome:
-        def step(name: str, target: str | None = None) -> Any:
-            [(answer,)] = cursor.execute(
-                "SELECT sto._step($1, $2, $3, $4)::text", [plan.json, run_id, name, target]
-            )
-            return json.loads(answer)
-
         with self._calling(connection, call, on_progress) as (cursor, warnings):
-            plan, run_id = plan_call(connection, call), str(uuid4())
-            begin = sql.SQL("SELECT sto._step({}, {}, 'begin', files => {})").format(plan.json, run_id, FILES)
-            with _ending_on_error(cursor, lambda: plan, run_id), connection.transaction():
-                with_files(cursor, begin, call.files)
-                if not plan.output:
-                    plan = plan.with_output(cursor, step("columns")["columns"])
-                rows = store(plan.rows(lambda table: int(step("load", table)["rows"])))
-                ending = step("finish")
-        return Outcome(run_id, rows, warnings[-1] if warnings else None, **ending)
+            steps = Steps(cursor, plan_call(connection, call), call.files)
+            with steps.running(ParallelExport(connection, self._connect, steps.plan.export_query)):
+                steps.await_columns()
+                rows = store(steps.plan.rows(steps.load))
+        return Outcome(steps.run_id, rows, warnings[-1] if warnings else None, **steps.ending)
 
     def read(
         self, connection: Connection, call: Call, consume: Consume, on_progress: OnProgress | None = None
@@ -133,27 +125,6 @@ class ServerPlacement:
                 for row in second.execute(query, [backend]):
                     on_progress(Progress(*row))
                 is_over.wait(_PROGRESS_SECONDS)
-
-
-@contextmanager
-def _ending_on_error(cursor: Cursor, latest_plan: Callable[[], CallPlan], run_id: str) -> Iterator[None]:
-    """Ends a run that no step has. If the engine has cancelled a statement between steps, it raises the run's failure."""
-    try:
-        with translated_errors():
-            yield
-    except BaseException as error:
-        if not isinstance(error, Error):
-            recover(cursor.connection)
-            reason: Error = Cancelled(f"the caller was stopped by {type(error).__name__}")
-        else:
-            reason = error
-        if not cursor.connection.broken:
-            # Of a run that has ended, sto._fail would take an error in a program for the loss of the engine.
-            ending = "SELECT sto._fail($1, $2, $3, $4, NULL) WHERE sto._is_running(sto._ticket(), $2)"
-            cursor.execute(
-                ending, [latest_plan().json, run_id, reason.sqlstate or Cancelled.sqlstate, reason.message]
-            )
-        raise
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from stoperator.errors import EngineUnavailable
 from stoperator.guest.codec import rows
 
 # Routing has a high cost for each block and a low one for each row, so the run is fed blocks of this size.
-BLOCK_BYTES = 512 << 10
+BLOCK_BYTES = 2 << 20
 _POLL_SECONDS = 0.01
 # sto._send_chunk stops at twice as many.
 _FEW_CHUNKS = 8

@@ -1,6 +1,7 @@
 """A run as the backend sees it. Each relay brings one action.
 
 feed or chunks      the input, through the relay's pipe or as files
+part:N, then end    the input in numbered parts, from other backends; and whether those have succeeded
 doubts              brings a verdict on some of a function's values, and waits for more to be tried
 columns             waits for the columns that a function's results decide
 binary, then text   the output, through the pipe, for COPY
@@ -15,9 +16,10 @@ import shutil
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +29,15 @@ from stoperator.engine.launch.choose import host_launcher
 from stoperator.engine.plan import Plan
 from stoperator.engine.pump import NAP_SECONDS, PIPE_BYTES, widen
 from stoperator.engine.run import EngineRun
-from stoperator.errors import Cancelled
+from stoperator.errors import Cancelled, with_sqlstate
 from stoperator.guest.codec import rows
 from stoperator.placement.replies import Replies, Reply, has_answer
 from stoperator.placement.server import run_log, state, uploads
 from stoperator.placement.server.backend import Backend
 from stoperator.placement.server.chunks import BLOCK_BYTES, ChunkReader
+
+# It becomes readable when the relay has left.
+Relay = socket.socket | FileIO
 
 _TICK_SECONDS = 0.05
 _CHECK_SECONDS = 0.5
@@ -63,6 +68,7 @@ class ServerRun:
                     lambda plan: host_launcher(plan, header["bubblewrap"], hidden, self.builds)
                 )
                 self.run = EngineRun(plan, folder.absolute(), self.log, executor)
+                self._has_parts = bool(header["request"].get("has_parts"))
                 if not header["request"].get("by_copy"):
                     self.run.arrange_by_column()
                 self.run.start(lines, state.FILE_CACHE)
@@ -71,15 +77,21 @@ class ServerRun:
             raise
         self._chunks: ChunkReader | None = None
         # The relay whose pipe is being fed to the run.
-        self._feeder: socket.socket | None = None
+        self._feeder: Relay | None = None
         self._replies = Replies(self.run)
         # Held while a relay is served, so that the run is not closed under it.
         self._busy = threading.Lock()
         self._is_aborted = False
 
-    def serve(self, action: str, pipe: int, relay: socket.socket) -> bool:
+    def serve(self, action: str, pipe: int, relay: Relay) -> bool:
         """Gives whether the relay is to succeed."""
-        actions: dict[str, Callable[[int, socket.socket], bool]] = {
+        # These come beside the caller's own relays.
+        if action == "end":
+            return self._end_parts(pipe)
+        if action.startswith("part:"):
+            self.run.parts.add(int(action.removeprefix("part:")), self._part(pipe, relay))
+            return not self.run.failure
+        actions: dict[str, Callable[[int, Relay], bool]] = {
             "feed": self._feed,
             "chunks": self._take_chunks,
             "doubts": self._doubts,
@@ -110,7 +122,7 @@ class ServerRun:
             self._replies.has_told_caller = True
             self._backend.cancel()
 
-    def _take_chunks(self, pipe: int, relay: socket.socket) -> bool:
+    def _take_chunks(self, pipe: int, relay: Relay) -> bool:
         """Starts to read the chunks that SQL writes, and waits until there is room for more."""
         if _message(pipe) is None:
             return False
@@ -124,40 +136,57 @@ class ServerRun:
     def _end_input(self) -> None:
         if self._chunks:
             self._chunks.end()
-        else:
+        elif not self._has_parts:
             self.run.end_input()
 
-    def _feed(self, pipe: int, relay: socket.socket) -> bool:
+    def _part(self, pipe: int, relay: Relay) -> Iterator[bytes]:
+        yield from self._blocks(pipe, relay)
+        # Its last row may be cut short.
+        if _has_left(relay):
+            self.run.abort(Cancelled("the export was cancelled"))
+
+    def _end_parts(self, pipe: int) -> bool:
+        if (message := _message(pipe)) is None:
+            return False
+        if message:
+            self.run.abort(with_sqlstate(**message))
+        else:
+            self.run.end_input()
+        return True
+
+    def _feed(self, pipe: int, relay: Relay) -> bool:
         self._feeder = relay
         try:
-            return self._feed_from(pipe, relay)
+            for block in self._blocks(pipe, relay):
+                self.run.feed(block)
+            return not (self.run.failure or _has_left(relay))
         finally:
             self._feeder = None
 
-    def _feed_from(self, pipe: int, relay: socket.socket) -> bool:
+    def _blocks(self, pipe: int, relay: Relay) -> Iterator[bytes]:
+        """Until the pipe ends, the relay leaves or the run fails."""
         widen(pipe)
-        block = bytearray()
+        pieces: list[bytes] = []
         due = time.monotonic() + _TICK_SECONDS
         total = 0
         while not self.run.failure:
             ready = _poll({pipe: select.POLLIN, relay.fileno(): select.POLLIN}, _TICK_SECONDS)
             if relay.fileno() in ready:
-                return False
-            data = os.read(pipe, PIPE_BYTES) if ready else b""
-            block += data
+                return
+            if data := os.read(pipe, PIPE_BYTES) if ready else b"":
+                pieces.append(data)
             total += len(data)
             is_over = bool(ready) and not data
-            if block and (is_over or len(block) >= BLOCK_BYTES or time.monotonic() >= due):
-                self.run.feed(bytes(block))
-                block.clear()
+            if pieces and (is_over or sum(map(len, pieces)) >= BLOCK_BYTES or time.monotonic() >= due):
+                yield b"".join(pieces)
+                pieces.clear()
                 due = time.monotonic() + _TICK_SECONDS
             if is_over:
-                return not self.run.failure
+                return
             if len(data) < PIPE_BYTES // 4 and total > PIPE_BYTES // 16:
                 time.sleep(NAP_SECONDS)
-        return False
 
-    def _wait(self, pipe: int, relay: socket.socket) -> bool:
+    def _wait(self, pipe: int, relay: Relay) -> bool:
         if (message := _message(pipe)) is None:
             return False
         self._end_input()
@@ -171,7 +200,7 @@ class ServerRun:
                 return True
         return False
 
-    def _doubts(self, pipe: int, relay: socket.socket) -> bool:
+    def _doubts(self, pipe: int, relay: Relay) -> bool:
         if (message := _message(pipe)) is None:
             return False
         self._end_input()
@@ -184,7 +213,7 @@ class ServerRun:
         self._reply(reply)
         return not self.run.failure
 
-    def _columns(self, pipe: int, relay: socket.socket) -> bool:
+    def _columns(self, pipe: int, relay: Relay) -> bool:
         if _message(pipe) is None:
             return False
         self._end_input()
@@ -195,7 +224,7 @@ class ServerRun:
         self._reply(reply)
         return not self.run.failure
 
-    def _stream(self, pipe: int, relay: socket.socket, is_binary: bool = False) -> bool:
+    def _stream(self, pipe: int, relay: Relay, is_binary: bool = False) -> bool:
         """A binary stream ends where the output turns to text."""
         self._end_input()
         widen(pipe)
@@ -213,16 +242,20 @@ class ServerRun:
                     self._reply(self._replies.state(False))
                     return self._write_all(pipe, rows.TRAILER, relay)
                 start, self._replies.handed_out = self._replies.handed_out, cut
-                if not self._write_all(pipe, output.read(start, cut), relay):
+                if not self._send(pipe, relay, output.send, start, cut):
                     return False
         self._reply(self._replies.state(done))
         return not is_binary or self._write_all(pipe, rows.TRAILER, relay)
 
-    def _write_all(self, pipe: int, data: bytes, relay: socket.socket) -> bool:
-        rest = memoryview(data)
-        while rest and not self.run.failure:
+    def _write_all(self, pipe: int, data: bytes, relay: Relay) -> bool:
+        return self._send(pipe, relay, lambda start, stop, pipe: os.write(pipe, data[start:]), 0, len(data))
+
+    def _send(
+        self, pipe: int, relay: Relay, write: Callable[[int, int, int], int], start: int, stop: int
+    ) -> bool:
+        while start < stop and not self.run.failure:
             try:
-                rest = rest[os.write(pipe, rest) :]
+                start += write(start, stop, pipe)
             except BlockingIOError:
                 # PostgreSQL reads 64 KiB at a time, and waking for each would cost more than the writing.
                 time.sleep(NAP_SECONDS)
@@ -232,9 +265,9 @@ class ServerRun:
                     return False
             except BrokenPipeError:
                 return False
-        return not rest
+        return start == stop
 
-    def _abort(self, pipe: int, relay: socket.socket) -> bool:
+    def _abort(self, pipe: int, relay: Relay) -> bool:
         self._is_aborted = True
         message = _message(pipe)
         if message is None:
@@ -282,7 +315,7 @@ class ServerRun:
 
     def _has_lost_its_feeder(self) -> bool:
         """A feed that waits for AMPs does not see its relay die of a cancel, and the backend is stuck in the full pipe."""
-        # ValueError: the feed has just ended, and the socket is closed.
+        # ValueError: the feed has just ended, and the relay is closed.
         with suppress(ValueError):
             return (relay := self._feeder) is not None and _has_left(relay) and relay is self._feeder
         return False
@@ -310,7 +343,7 @@ def _poll(events: dict[int, int], seconds: float) -> set[int]:
     return {descriptor for descriptor, _ in poll.poll(seconds * 1000)}
 
 
-def _has_left(relay: socket.socket, within_seconds: float = 0) -> bool:
+def _has_left(relay: Relay, within_seconds: float = 0) -> bool:
     return bool(_poll({relay.fileno(): select.POLLIN}, within_seconds))
 
 
