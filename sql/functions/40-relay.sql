@@ -39,28 +39,25 @@ END $$;
 CREATE OR REPLACE FUNCTION sto._relay(ticket text, run uuid, action text) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    request text := sto._run_folder(ticket, run);
+    request text := action || ' ' || sto._run_folder(ticket, run);
     command text := '';
     start text;
-    -- The command that starts the previous Python, if that exists.
-    attempt text := '';
     program record;
 BEGIN
     IF action !~ '^[a-z]+(:[0-9]+)?$' THEN
         PERFORM sto._refuse('42501', 'this is no action of a relay', 'Call the functions in the manual.');
     END IF;
-    request := action || ' ' || request;
     FOR program IN
         SELECT sto._shell_word(python) AS python, sto._shell_word(relay) AS relay,
             'pgsql_tmp_stoperator/' || left(encode(sha256(convert_to(python || ' ' || relay, 'UTF8')), 'hex'), 16) AS pipes
         FROM sto._pythons()
     LOOP
-        command := command || attempt;
-        start := format($sh${ test -p %4$s.requests && { trap 'exit 0' USR1; trap 'exit 1' ALRM; trap : WINCH; $sh$
-            || 'exec %5$s 3<>%4$s.life 4<%4$s.life 3>&-; echo ${$} %3$s 1<>%4$s.requests; read end <&4; }; '
-            || 'exec %1$s -IS %2$s %3$s %1$s 4<&- 5<&-; }',
-            program.python, program.relay, request, program.pipes, CASE WHEN action IN ('binary', 'text') THEN '5>&1' ELSE '5<&0' END);
-        attempt := format('test -x %s && test -f %s && %s; ', program.python, program.relay, start);
+        start := format('exec %s -IS %s %s %1$s 4<&- 5<&-', program.python, program.relay, request);
+        command := command || format(
+            $sh$test -x %s && test -f %s && { test -p %s.requests && { trap 'exit 0' USR1; trap 'exit 1' ALRM; trap : WINCH; $sh$
+                || 'exec %s 3<>%3$s.life 4<%3$s.life 3>&-; echo ${$} %5$s 1<>%3$s.requests; read end <&4; }; %6$s; }; ',
+            program.python, program.relay, program.pipes,
+            CASE WHEN action IN ('binary', 'text') THEN '5>&1' ELSE '5<&0' END, request, start);
     END LOOP;
     RETURN command || start;
 END $$;

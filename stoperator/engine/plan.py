@@ -27,7 +27,7 @@ _NOT_OPTIONS = {
     "command", "source", "tags", "amps", "settings", "options", "wire",
     # And these are worked out from the call.
     "keys", "distribution", "input", "inputs", "output", "memory", "by_copy", "is_partial", "key_columns",
-    "encoding",
+    "encoding", "has_parts",
 }  # fmt: skip
 
 

@@ -93,8 +93,8 @@ def test_the_server_gets_a_file_once_and_in_binary(operator, meter):
     assert len(content) < meter.sent < len(content) + 10_000
     assert meter.during(lambda: seen(operator, content)) == checksum(content)
     assert meter.sent < 2000
-    # One is the test's own, for the rows.
-    assert meter.round_trips == 2
+    # The plan, the run, and the test's own for the rows.
+    assert meter.round_trips == 3
 
 
 @in_each(SERVER_ROUTE)

@@ -91,6 +91,9 @@ def test_each_amp_gets_the_same_rows_in_the_same_order(database_url, exports, pl
         ]
         for call in calls:
             assert rows_of(call()) == rows_of(alone(call))
+            # A replay needs these.
+            ours, theirs = execute_sql("SELECT options FROM sto.runs ORDER BY started_at DESC LIMIT 2")
+            assert ours == theirs
     assert [parts > 3 for parts in exports] == [True] * 4 + [False] * 2
 
 
