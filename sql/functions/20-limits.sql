@@ -24,6 +24,9 @@ FROM (VALUES
 ) AS known(name, default_value, unit, description)
 LEFT JOIN sto._limits USING (name);
 
+COMMENT ON VIEW sto.limits IS 'The limits in force, which sto.set_limit changes';
+COMMENT ON COLUMN sto.limits.value IS 'NULL is a default that the engine works out from its machine';
+
 CREATE OR REPLACE FUNCTION sto._limit_value(limit_name text, written text) RETURNS numeric
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

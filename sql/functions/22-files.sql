@@ -6,6 +6,13 @@ SELECT schema, identifier, file_name, size, checksum, is_binary, owner, installe
 FROM sto._files JOIN sto._live_schemas USING (schema_id)
 WHERE has_schema_privilege(namespace, 'USAGE');
 
+COMMENT ON VIEW sto.files IS 'The installed files of the schemas that you may use';
+COMMENT ON COLUMN sto.files.identifier IS 'The name by which to replace or remove it';
+COMMENT ON COLUMN sto.files.file_name IS 'The name under which a script finds it';
+COMMENT ON COLUMN sto.files.size IS 'In bytes';
+COMMENT ON COLUMN sto.files.checksum IS 'SHA-256';
+COMMENT ON COLUMN sto.files.is_binary IS 'Otherwise it is text, and has lost any byte order mark and CRLF';
+
 CREATE OR REPLACE FUNCTION sto._check_name_and_size(file_name text, size bigint) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -11,6 +11,10 @@ FROM sto._authorizations AS auth
 WHERE EXISTS (SELECT FROM sto._valid_grants AS grants WHERE grants.name = auth.name AND pg_has_role(role, 'USAGE'))
     OR pg_has_role(coalesce(to_regrole('sto_admin'), 0)::oid, 'USAGE');
 
+COMMENT ON VIEW sto.authorizations IS 'The authorizations that you may name in a call''s auth';
+COMMENT ON COLUMN sto.authorizations.secret_names IS 'The environment variables that a script gets';
+COMMENT ON COLUMN sto.authorizations.limits IS 'These take the place of those in sto.limits';
+
 CREATE OR REPLACE FUNCTION sto._authorization(auth text) RETURNS sto._authorizations
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

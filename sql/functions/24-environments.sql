@@ -14,6 +14,12 @@ RETURN ARRAY(
 CREATE OR REPLACE VIEW sto.environments AS
 SELECT name, python, lock, requirements, pins, auth, owner, created_at FROM sto._environments;
 
+COMMENT ON VIEW sto.environments IS 'The named Python environments';
+COMMENT ON COLUMN sto.environments.lock IS 'SHA-256 of the pins';
+COMMENT ON COLUMN sto.environments.requirements IS 'As they were given';
+COMMENT ON COLUMN sto.environments.pins IS 'The exact versions that the requirements were resolved to';
+COMMENT ON COLUMN sto.environments.auth IS 'The authorization whose secrets and folders serve its builds';
+
 CREATE OR REPLACE VIEW sto.environment_packages AS
 SELECT name AS environment, parts[1] AS package, parts[2] AS version, parts[3] AS url,
     substring(split_part(line, '--hash=', 1) FROM ' ; (.*[^ ])') AS marker,
@@ -21,6 +27,10 @@ SELECT name AS environment, parts[1] AS package, parts[2] AS version, parts[3] A
 FROM sto._environments, unnest(sto._requirement_lines(pins)) AS line,
     regexp_match(line, '^([A-Za-z0-9][^ =]*)(?:==([^ ]+)| @ ([^ ]+))') AS parts
 WHERE parts IS NOT NULL;
+
+COMMENT ON VIEW sto.environment_packages IS 'The packages that each environment pins';
+COMMENT ON COLUMN sto.environment_packages.url IS 'For a package that is pinned to a URL, and not to a version';
+COMMENT ON COLUMN sto.environment_packages.marker IS 'The package is installed only where this condition holds';
 
 -- As the engine takes it.
 CREATE OR REPLACE FUNCTION sto._environment(environment text) RETURNS jsonb

@@ -265,6 +265,27 @@ LEFT JOIN LATERAL (
         environment text, environment_lock text, instances_retried bigint, stdout text, waiting_for text, waited_seconds float8)
 ) AS record ON record_of = run_id;
 
+COMMENT ON VIEW sto.runs IS 'The run log: a row for each run of a script or a function';
+COMMENT ON COLUMN sto.runs.state IS 'waiting, running, succeeded, partial (some instances were skipped), failed or cancelled. It says nothing of a commit';
+COMMENT ON COLUMN sto.runs.backend_pid IS 'Of the caller''s session';
+COMMENT ON COLUMN sto.runs.placement IS 'Where the engine was';
+COMMENT ON COLUMN sto.runs.instances IS 'NULL until the source has been read to its end';
+COMMENT ON COLUMN sto.runs.instances_done IS 'Those that have ended, in whatever state';
+COMMENT ON COLUMN sto.runs.silent_instances IS 'Those that read rows and wrote none';
+COMMENT ON COLUMN sto.runs.peak_memory IS 'In bytes, of the largest instance. NULL if none was measured';
+COMMENT ON COLUMN sto.runs.exit_status IS 'Of the first instance that failed, else of the latest';
+COMMENT ON COLUMN sto.runs.stderr IS 'Its end, from the first instance that failed, else from the latest that wrote any';
+COMMENT ON COLUMN sto.runs.note IS 'A remark on silent instances, or on what the log had no room for';
+COMMENT ON COLUMN sto.runs.confined IS 'Whether the scripts were kept from the rest of their machine';
+COMMENT ON COLUMN sto.runs.files IS 'The name, schema and SHA-256 of each file that the script could see';
+COMMENT ON COLUMN sto.runs.options IS 'The call''s keys, columns and wire format';
+COMMENT ON COLUMN sto.runs.settings IS 'The caller''s search_path, TimeZone and DateStyle';
+COMMENT ON COLUMN sto.runs.environment_lock IS 'The lock that the environment had then';
+COMMENT ON COLUMN sto.runs.instances_retried IS 'How often an instance was sent again because its Dask worker was lost';
+COMMENT ON COLUMN sto.runs.stdout IS 'The end of what a script task printed';
+COMMENT ON COLUMN sto.runs.waiting_for IS 'The limit that a waiting run has no room under';
+COMMENT ON COLUMN sto.runs.waited_seconds IS 'The time that it has spent in the state waiting';
+
 -- The summaries of a run's batches. A batch keeps its number when it leaves the record, and is stored before that.
 CREATE OR REPLACE FUNCTION sto._batches(ticket text, run uuid, logged_under oid)
 RETURNS TABLE (batch int, state text, has_stderr boolean, count bigint, longest bigint, first_end bigint,
@@ -335,6 +356,15 @@ SELECT run_id, instance, amp, key, key_values, summary.state, listed.started_at,
 FROM sto._run_index,
     sto._batches((SELECT sto._ticket()), run_id, logged_under) AS summary,
     sto._batch_instances((SELECT sto._ticket()), run_id, logged_under, batch) AS listed;
+
+COMMENT ON VIEW sto.instances IS 'A row for each instance of a run, once that instance has ended';
+COMMENT ON COLUMN sto.instances.key IS 'The partition''s key as text';
+COMMENT ON COLUMN sto.instances.key_values IS 'The same as an array, which keeps NULL apart';
+COMMENT ON COLUMN sto.instances.state IS 'succeeded, failed, or stopped because the run ended first';
+COMMENT ON COLUMN sto.instances.peak_memory IS 'In bytes';
+COMMENT ON COLUMN sto.instances.start IS 'cold, warm or reuse';
+COMMENT ON COLUMN sto.instances.worker IS 'The address of its Dask worker';
+COMMENT ON COLUMN sto.instances.stdout IS 'What a script task printed';
 
 -- The last lines that the caller's scripts, or those of one run, wrote to stderr, in the order in which their instances
 -- started. Among the runs, and then among their batches, it finds a moment after which enough lines were written,

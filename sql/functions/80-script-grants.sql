@@ -4,6 +4,9 @@ CREATE OR REPLACE VIEW sto.script_grants AS
 SELECT kind, role_name AS role
 FROM sto._script_grants JOIN pg_roles ON oid = role AND rolname = role_name;
 
+COMMENT ON VIEW sto.script_grants IS 'The roles whose jobs may have source or target scripts';
+COMMENT ON COLUMN sto.script_grants.kind IS 'source, for a script without inputs, or target, for one without an output';
+
 CREATE OR REPLACE FUNCTION sto._may_script(caller oid, wanted text) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN sto._sees_role(caller, 'sto_admin')

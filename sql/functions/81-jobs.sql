@@ -27,9 +27,19 @@ FROM sto._jobs JOIN sto._live_jobs USING (id), pg_has_role(owner_id, 'USAGE') AS
 WHERE is_yours OR pg_has_role(coalesce(to_regrole('sto_monitor')::oid, 0), 'USAGE')
     OR id IN (SELECT job_id FROM sto._live_job_grants WHERE pg_has_role(role_id, 'USAGE'));
 
+COMMENT ON VIEW sto.jobs IS 'The stored jobs that you may see';
+COMMENT ON COLUMN sto.jobs.project IS 'Its schema';
+COMMENT ON COLUMN sto.jobs.parameters IS 'The type and the default of each';
+COMMENT ON COLUMN sto.jobs.scheduled_until IS 'The schedule''s ticks up to this moment have been dealt with';
+COMMENT ON COLUMN sto.jobs.is_yours IS 'Whether you have its owner''s rights. If not, the texts that may hold data are NULL';
+COMMENT ON COLUMN sto.jobs.is_overdue IS 'Whether a scheduled run is over a minute late in starting';
+COMMENT ON COLUMN sto.jobs.notify IS 'The addresses that hear of a failure and of the recovery';
+
 CREATE OR REPLACE VIEW sto.job_grants WITH (security_barrier) AS
 SELECT project, name AS job, role_name AS role, job_id
 FROM sto.jobs JOIN sto._live_job_grants USING (job_id) WHERE is_yours OR pg_has_role(role_id, 'USAGE');
+
+COMMENT ON VIEW sto.job_grants IS 'The roles that may submit a job, by sto.grant_job';
 
 CREATE OR REPLACE VIEW sto.tasks WITH (security_barrier) AS
 SELECT project, jobs.name AS job, position, task.name, kind, definition,
@@ -37,6 +47,11 @@ SELECT project, jobs.name AS job, position, task.name, kind, definition,
         WHERE (part.job_id, part.task, start) = (task.job_id, task.name, 0) ORDER BY 1) AS files,
     job_id
 FROM sto.jobs JOIN sto._tasks AS task USING (job_id) WHERE is_yours;
+
+COMMENT ON VIEW sto.tasks IS 'The tasks of your jobs';
+COMMENT ON COLUMN sto.tasks.position IS 'In the order in which they run';
+COMMENT ON COLUMN sto.tasks.definition IS 'Its keys, as in the job''s file';
+COMMENT ON COLUMN sto.tasks.files IS 'The files that are stored with it';
 
 -- `name` is job or project.job. A bare name is that of public's job, else of the only job that has it. It looks among the
 -- caller's own jobs, and only if none has the name, among `others`.

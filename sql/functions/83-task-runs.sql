@@ -30,6 +30,18 @@ SELECT run_id, project, job, state,
     first_run_id, parent_run_id, parent_task, job_id, only_task, worker_id, takeovers, notify_error
 FROM sto._shown_job_runs AS run;
 
+COMMENT ON VIEW sto.job_runs IS 'A row for each run of a job';
+COMMENT ON COLUMN sto.job_runs.state IS 'submitted, running, succeeded, failed or cancelled';
+COMMENT ON COLUMN sto.job_runs.task IS 'The latest task, unless that has succeeded';
+COMMENT ON COLUMN sto.job_runs.cause IS 'run, submit, schedule, or job for a task of another job';
+COMMENT ON COLUMN sto.job_runs.mode IS 'fresh, resume or restart';
+COMMENT ON COLUMN sto.job_runs.appended IS 'Whether it has appended rows, which a fresh run would append again';
+COMMENT ON COLUMN sto.job_runs.first_run_id IS 'Its own id, or that of the first of the runs that it resumes';
+COMMENT ON COLUMN sto.job_runs.parent_run_id IS 'The run of the job that it is nested in';
+COMMENT ON COLUMN sto.job_runs.only_task IS 'The one task that it was asked to run';
+COMMENT ON COLUMN sto.job_runs.takeovers IS 'How often a worker has taken it over from a runner that was lost';
+COMMENT ON COLUMN sto.job_runs.notify_error IS 'Why a notification could not be sent';
+
 CREATE OR REPLACE VIEW sto.task_runs WITH (security_barrier) AS
 SELECT task_run_id, run_id, project, job, task.task, kind, tags,
     CASE task.state WHEN 'running' THEN run.state ELSE task.state END AS state,
@@ -37,6 +49,13 @@ SELECT task_run_id, run_id, project, job, task.task, kind, tags,
     CASE WHEN is_yours THEN job_log END AS job_log, CASE WHEN is_yours THEN error_log END AS error_log, sqlstate,
     CASE WHEN NOT is_yours THEN NULL WHEN task.state = 'running' THEN run.error ELSE task.error END AS error, script_run_id, attempt
 FROM sto._shown_job_runs AS run JOIN sto._task_runs AS task USING (run_id);
+
+COMMENT ON VIEW sto.task_runs IS 'A row for each attempt of a job''s task';
+COMMENT ON COLUMN sto.task_runs.run_id IS 'In sto.job_runs';
+COMMENT ON COLUMN sto.task_runs.rows IS 'How many it stored';
+COMMENT ON COLUMN sto.task_runs.job_log IS 'A script''s stdout, and PostgreSQL''s notices';
+COMMENT ON COLUMN sto.task_runs.error_log IS 'A script''s stderr, and warnings';
+COMMENT ON COLUMN sto.task_runs.script_run_id IS 'In sto.runs';
 
 -- Locks the run, so that no other can start until this transaction has ended.
 CREATE OR REPLACE FUNCTION sto._own_run(caller oid, run uuid) RETURNS sto._job_runs

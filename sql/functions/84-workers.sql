@@ -16,6 +16,11 @@ LEFT JOIN LATERAL (
     SELECT run_id FROM sto._job_runs WHERE state = 'running' AND worker_id = id ORDER BY started_at DESC LIMIT 1) AS run(job_run_id) ON true
 WHERE pg_has_role(coalesce(to_regrole(quote_ident(role))::oid, 0), 'USAGE') OR pg_has_role(coalesce(to_regrole('sto_monitor')::oid, 0), 'USAGE');
 
+COMMENT ON VIEW sto.workers IS 'The workers that you may see. A lost one stays for a day';
+COMMENT ON COLUMN sto.workers.pid IS 'Of its process, on its host';
+COMMENT ON COLUMN sto.workers.state IS 'idle, busy with a job, stopping, or lost';
+COMMENT ON COLUMN sto.workers.job_run_id IS 'The run that it has in hand, in sto.job_runs';
+
 -- A session's first heartbeat registers the worker. A lost one stays in the list for a day.
 CREATE OR REPLACE FUNCTION sto._heartbeat(ticket text, worker uuid, worker_host text, worker_pid int, services text[], stopping boolean)
 RETURNS void
