@@ -91,9 +91,5 @@ END;
 CREATE OR REPLACE FUNCTION sto.script_log() RETURNS SETOF text
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('%s Vproc %s: %s', to_char(started_at, 'YYYY-MM-DD HH24:MI:SS'), amp, translate(line, E'\t\r', '  '))
-    FROM (
-        SELECT started_at, run_id, instance, n, amp, line
-        FROM sto.instances, string_to_table(rtrim(stderr, E'\n'), E'\n') WITH ORDINALITY AS lines(line, n)
-        ORDER BY 1 DESC, 2 DESC, 3 DESC, 4 DESC LIMIT 10000) AS tail
-    ORDER BY started_at, run_id, instance, n
+    FROM sto._log_tail(NULL, 10000)
 $$;
