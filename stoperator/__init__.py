@@ -8,15 +8,6 @@ if TYPE_CHECKING:
     from collections import OrderedDict
 
     from stoperator.api.apply import Apply
-    from stoperator.api.catalog import (
-        create_environment,
-        install_file,
-        list_environments,
-        list_files,
-        list_packages,
-        remove_environment,
-        remove_file,
-    )
     from stoperator.api.column import Column, case
     from stoperator.api.context import (
         Context,
@@ -29,6 +20,13 @@ if TYPE_CHECKING:
     )
     from stoperator.api.dataframe import DataFrame, GroupBy
     from stoperator.api.display import configure, display
+    from stoperator.api.environments import (
+        create_environment,
+        list_environments,
+        list_packages,
+        remove_environment,
+    )
+    from stoperator.api.files import install_file, list_files, remove_file
     from stoperator.api.job import (
         Job,
         drop_job,

@@ -10,17 +10,15 @@ import psycopg
 import sqlalchemy
 
 from stoperator.api.base_context import BaseContext, context_or_current
-from stoperator.api.catalog import (
-    create_environment,
-    install_file,
-    list_environments,
-    list_files,
-    list_packages,
-    remove_environment,
-    remove_file,
-)
 from stoperator.api.connectors import connector, is_url
 from stoperator.api.dataframe import DataFrame
+from stoperator.api.environments import (
+    create_environment,
+    list_environments,
+    list_packages,
+    remove_environment,
+)
+from stoperator.api.files import install_file, list_files, remove_file
 from stoperator.api.log import view_log
 from stoperator.api.operators import create_operator
 from stoperator.api.script import Script

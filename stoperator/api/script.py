@@ -9,10 +9,11 @@ from functools import partial
 import pandas as pd
 import pyarrow as pa
 
-from stoperator.api import arguments, catalog, execution, models
+from stoperator.api import arguments, execution, models
 from stoperator.api.arguments import Flags, ScriptArguments, ScriptData
 from stoperator.api.dataframe import DataFrame
 from stoperator.api.display import display
+from stoperator.api.files import install_file, remove_file
 from stoperator.api.runs import Run
 from stoperator.api.sandbox import setup_sandbox_env
 from stoperator.checks import Names, check_choice, check_text, require_unix, text_list
@@ -204,7 +205,7 @@ class Script(ScriptArguments):
         """
         check_path("file_name", file_name)
         path = arguments.local_path(self, file_name)
-        catalog.install_file(
+        install_file(
             file_identifier, path, True, is_binary, replace, force_replace, ctx=arguments.context_of(self)
         )
 
@@ -216,7 +217,7 @@ class Script(ScriptArguments):
         >>> Script(script_command="python3 mapper.py", returns="w text, n int").remove_file("mapper")
         File mapper removed from PostgreSQL
         """
-        catalog.remove_file(file_identifier, force_remove, ctx=arguments.context_of(self))
+        remove_file(file_identifier, force_remove, ctx=arguments.context_of(self))
 
     def deploy(
         self,

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 from psycopg import sql
 
-from stoperator.api import catalog, execution
+from stoperator.api import environments, execution
 from stoperator.api.base_context import BaseContext, with_operator
 from stoperator.api.dataframe import DataFrame
 from stoperator.api.relation import of_query
@@ -53,7 +53,7 @@ class UserEnv:
     @property
     def libs(self) -> pd.DataFrame:
         """The name and version of each library, including those that others need."""
-        packages = catalog.list_packages(self.env_name, ctx=self.context).to_pandas()
+        packages = environments.list_packages(self.env_name, ctx=self.context).to_pandas()
         return packages[["package", "version"]].rename(columns={"package": "name"})
 
     def install_file(self, file_path: FilePath, replace: bool = False, suppress_output: bool = False) -> bool:
@@ -123,7 +123,7 @@ class UserEnv:
                 [self.env_name],
             )
             kept = [line for line in lines if _library(line) not in names]
-            catalog.create(
+            environments.create(
                 session, self.context.placement, self.env_name, "\n".join(kept + added), python, auth, True
             )
 
@@ -184,7 +184,9 @@ def create_env(
     with context.session() as session, session.transaction():
         try:
             with translated_errors():
-                catalog.create(session, context.placement, env_name, "", version and version[1], None, False)
+                environments.create(
+                    session, context.placement, env_name, "", version and version[1], None, False
+                )
         except DuplicateObject:
             # Programs look for these words before they call get_env.
             raise DuplicateObject(
@@ -220,7 +222,7 @@ def remove_env(env_name: str, *, ctx: BaseContext | None = None) -> bool:
     """
     context = with_operator(ctx)
     with context.session() as session, session.transaction():
-        catalog.remove_environment(env_name, ctx=context)
+        environments.remove_environment(env_name, ctx=context)
         if schema := files_schema(session, env_name):
             session.execute(f"DROP SCHEMA {quoted(schema)}")
     return True

@@ -38,7 +38,7 @@ def create(
     from rich.console import Console
 
     from stoperator.admin.url import database_url
-    from stoperator.api import catalog
+    from stoperator.api import environments
     from stoperator.cli.session import session
     from stoperator.db.connection import open_connection
     from stoperator.placement.choose import session_placement
@@ -48,7 +48,7 @@ def create(
     address = database_url(url)
     with session(address) as connection, Console(stderr=True).status("Resolving and building"):
         runner = session_placement(placement, connection, lambda: open_connection(address))
-        lock = catalog.create(connection, runner, name, text, python, auth, replace)
+        lock = environments.create(connection, runner, name, text, python, auth, replace)
     print(f"Created {name}, with the lock {lock[:12]}.")
 
 
@@ -65,7 +65,7 @@ def list_environments(format: FormatOption = OutputFormat.table, url: Url = None
 @env.command(no_args_is_help=True)
 def packages(name: Name, format: FormatOption = OutputFormat.table, url: Url = None) -> None:
     """List the packages that an environment pins."""
-    from stoperator.api.catalog import packages_query
+    from stoperator.api.environments import packages_query
     from stoperator.cli.output import print_rows
     from stoperator.cli.session import session
 

@@ -10,7 +10,7 @@ from typing import Any
 from nicegui import ui
 from psycopg.errors import InsufficientPrivilege
 
-from stoperator.api.catalog import packages_query
+from stoperator.api.environments import packages_query
 from stoperator.console.code import listing
 from stoperator.console.database import Database
 from stoperator.console.editor.languages import language_of_file

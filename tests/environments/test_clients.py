@@ -10,10 +10,10 @@ from support import run
 import stoperator
 from stoperator import errors
 from stoperator.admin.install import install
-from stoperator.api.catalog import read_requirements
 from stoperator.engine.environments.image import REPOSITORY
 from stoperator.engine.launch.docker.launcher import DockerLauncher
 from stoperator.placement.client import ClientPlacement
+from stoperator.readers.local_files import read_requirements
 from stoperator.sandbox.images import Images, pool
 
 

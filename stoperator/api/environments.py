@@ -1,8 +1,7 @@
-"""The files and the Python environments that the database keeps for scripts."""
+"""The Python environments that the database keeps for scripts."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,100 +12,7 @@ from stoperator.checks import check_text, check_type
 from stoperator.db.call import Call
 from stoperator.db.connection import Connection
 from stoperator.placement.base import Placement
-from stoperator.readers.local_files import FilePath, check_path, read_local, read_requirements
-from stoperator.terminal import printable
-
-
-def install_file(
-    file_identifier: str,
-    file_path: FilePath,
-    file_on_client: bool = True,
-    is_binary: bool = False,
-    replace: bool = False,
-    force_replace: bool = False,
-    suppress_output: bool = False,
-    *,
-    ctx: BaseContext | None = None,
-) -> bool:
-    """Install a file, under its base name, in the first schema on the file search path.
-
-    Without `is_binary` it is text, and loses any BOM and CRLF. `file_on_client=False` reads it on the
-    database's host, with your rights there. `force_replace` has no effect, since a run locks no file.
-
-    >>> install_file("mapper", scripts / "mapper.py")
-    File mapper.py installed in PostgreSQL
-    True
-    """
-    check_text("file_identifier", file_identifier)
-    check_path("file_path", file_path)
-    _check_flags(
-        file_on_client=file_on_client, is_binary=is_binary, replace=replace, force_replace=force_replace
-    )
-    file_name = Path(file_path).name
-    function = "replace_file" if replace else "install_file"
-    content, origin = (
-        ("%b", read_local(file_path)) if file_on_client else ("pg_read_binary_file(%s)", os.fspath(file_path))
-    )
-    with with_operator(ctx).session() as session:
-        session.execute(
-            f"SELECT sto.{function}(%s, %s, {content}, is_binary => %s)",
-            [file_identifier, file_name, origin, is_binary],
-        )
-    if not suppress_output:
-        print(f"File {printable(file_name)} {'replaced' if replace else 'installed'} in PostgreSQL")
-    return True
-
-
-def remove_file(
-    file_identifier: str,
-    force_remove: bool | None = None,
-    suppress_output: bool = False,
-    *,
-    ctx: BaseContext | None = None,
-) -> bool:
-    """Remove an installed file. Runs under way keep their copy, so `force_remove` has no effect.
-
-    >>> install_file("mapper", scripts / "mapper.py", suppress_output=True)
-    True
-    >>> remove_file("mapper")
-    File mapper removed from PostgreSQL
-    True
-    """
-    check_text("file_identifier", file_identifier)
-    check_type("force_remove", force_remove, bool | None, "a bool")
-    with with_operator(ctx).session() as session:
-        session.execute("SELECT sto.remove_file(%s)", [file_identifier])
-    if not suppress_output:
-        print(f"File {printable(file_identifier)} removed from PostgreSQL")
-    return True
-
-
-def list_files(*, ctx: BaseContext | None = None) -> DataFrame:
-    """The names of the files on the file search path. The view `sto.files` has their details.
-
-    >>> install_file("mapper", scripts / "mapper.py", suppress_output=True)
-    True
-    >>> list_files()
-        Files
-    mapper.py
-    """
-    return _frame(
-        """SELECT DISTINCT file_name AS "Files" FROM sto.files
-           WHERE schema IN (SELECT schema FROM sto._path_schemas(sto.file_path(), sto._current_role()))
-           ORDER BY 1""",
-        with_operator(ctx),
-    )
-
-
-def _frame(query: str, context: BaseContext) -> DataFrame:
-    """The query is PostgreSQL's, whatever the context's dialect."""
-    return DataFrame(of_query(context, query))
-
-
-def _check_flags(**flags: object) -> None:
-    for name, value in flags.items():
-        check_type(name, value, bool, "a bool")
-
+from stoperator.readers.local_files import FilePath, check_path, read_requirements
 
 _PINS_TABLE = "pg_temp.stoperator_pins"
 
@@ -157,7 +63,7 @@ def list_environments(*, ctx: BaseContext | None = None) -> DataFrame:
     ['name', 'python', 'lock', 'owner', 'created_at']
     """
     query = "SELECT name, python, lock, owner, created_at FROM sto.environments ORDER BY name"
-    return _frame(query, with_operator(ctx))
+    return DataFrame(of_query(with_operator(ctx), query))
 
 
 def list_packages(environment: str, *, ctx: BaseContext | None = None) -> DataFrame:
@@ -172,7 +78,7 @@ def list_packages(environment: str, *, ctx: BaseContext | None = None) -> DataFr
     context = with_operator(ctx)
     with context.session() as session:
         query = packages_query(session, environment)
-    return _frame(query, context)
+    return DataFrame(of_query(context, query))
 
 
 def remove_environment(name: str, *, ctx: BaseContext | None = None) -> None:
