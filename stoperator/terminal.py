@@ -1,6 +1,7 @@
 """Users' text, made safe for a terminal."""
 
 import re
+import sys
 
 
 def printable(text: str) -> str:
@@ -10,3 +11,11 @@ def printable(text: str) -> str:
 
 def on_one_line(text: str) -> str:
     return printable(text).replace("\t", "\\t").replace("\n", "\\n")
+
+
+def say(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def say_on_stderr(text: str) -> None:
+    print(printable(text), file=sys.stderr)

@@ -9,7 +9,7 @@ from stoperator.checks import check_positive, check_text, check_type, require_un
 from stoperator.errors import ConflictingArguments, SetupError, WrongValue
 from stoperator.readers.local_files import FilePath, check_path
 from stoperator.sandbox.written_files import WrittenFiles
-from stoperator.terminal import printable
+from stoperator.terminal import say
 
 
 def setup_sandbox_env(
@@ -50,7 +50,7 @@ def setup_sandbox_env(
         raise ConflictingArguments(
             "give an image, a container_id or the options of a build, but only one", 2061
         )
-    images = Images(_say, timeout)
+    images = Images(say, timeout)
     if sandbox_image_location:
         images.load(Path(sandbox_image_location).expanduser(), sandbox_image_name)
     elif sandbox_image_name:
@@ -73,7 +73,7 @@ def cleanup_sandbox_env() -> None:
     if state.read() != state.SandboxState():
         from stoperator.sandbox.images import Images
 
-        Images(_say).clean()
+        Images(say).clean()
 
 
 def copy_files_from_container(files_to_copy: str | Sequence[str], container_id: str | None = None) -> Path:
@@ -90,9 +90,5 @@ def copy_files_from_container(files_to_copy: str | Sequence[str], container_id: 
     if WrittenFiles.latest is None:
         raise SetupError("no test has run in the sandbox yet", hint="Call test_script first.")
     folder = WrittenFiles.latest.copy(names)
-    _say(f"Files copied to {folder}")
+    say(f"Files copied to {folder}")
     return folder
-
-
-def _say(line: str) -> None:
-    print(printable(line), flush=True)

@@ -6,7 +6,6 @@ import copy
 import os
 import re
 import shlex
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -28,7 +27,7 @@ from stoperator.readers.local_files import FilePath, check_path, path_list
 from stoperator.readers.options import ReadOptions, as_flag_and_keyword, options_spelled
 from stoperator.readers.reader import read
 from stoperator.sandbox.script_test import ScriptTest, files_named_in, image_for
-from stoperator.terminal import printable
+from stoperator.terminal import say_on_stderr
 
 Files = FilePath | Sequence[FilePath] | None
 
@@ -69,15 +68,11 @@ def test(
         call = arguments.to_call(script, source)
         with (
             context.session() as session,
-            ScriptTest(session, image, _say).run(
+            ScriptTest(session, image, say_on_stderr).run(
                 call, None if input_file else row_limit, show_stdin, True
             ) as table,
         ):
             return to_pandas(session, f"TABLE {table}")
-
-
-def _say(line: str) -> None:
-    print(printable(line), file=sys.stderr)
 
 
 def _quoted_words(script_args: str) -> list[str]:

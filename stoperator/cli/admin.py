@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stoperator.cli.options import Url
-from stoperator.terminal import printable
+from stoperator.terminal import say
 
 if TYPE_CHECKING:
     from stoperator.admin.hazards import Finding
@@ -18,13 +18,9 @@ server = typer.Typer(help="Manage the embedded PostgreSQL server.", no_args_is_h
 PSQL_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
-def _say(text: str) -> None:
-    print(printable(text), flush=True)
-
-
 def _report(finding: "Finding") -> None:
     label = f"{'warning' if finding.is_warning else 'ok':<9}{finding.link:<13}"
-    _say(label + textwrap.indent(finding.text, " " * len(label)).lstrip())
+    say(label + textwrap.indent(finding.text, " " * len(label)).lstrip())
 
 
 @server.command()
@@ -33,7 +29,7 @@ def start() -> None:
     from stoperator.admin.embedded import embedded_server
 
     url = embedded_server().start_pinned()
-    _say(f"The embedded server stays up until `stoperator server stop`.\n{url}")
+    say(f"The embedded server stays up until `stoperator server stop`.\n{url}")
 
 
 @server.command()
@@ -42,7 +38,7 @@ def stop() -> None:
     from stoperator.admin.embedded import embedded_server
 
     was_running = embedded_server().shut_down()
-    _say("The embedded server has stopped." if was_running else "The embedded server is not running.")
+    say("The embedded server has stopped." if was_running else "The embedded server is not running.")
 
 
 @server.command()
@@ -54,11 +50,11 @@ def status() -> None:
     found = embedded.status()
     if found.pid:
         until = "`stoperator server stop`" if found.is_pinned else "the last program using it ends"
-        _say(f"Running (pid {found.pid}) until {until}.\nURL: {embedded.url()}")
+        say(f"Running (pid {found.pid}) until {until}.\nURL: {embedded.url()}")
     else:
-        _say("Stopped.")
+        say("Stopped.")
     if found.major_version:
-        _say(f"PostgreSQL {found.major_version}: {embedded.bin}\nData: {embedded.data}\nLog: {embedded.log}")
+        say(f"PostgreSQL {found.major_version}: {embedded.bin}\nData: {embedded.data}\nLog: {embedded.log}")
     raise typer.Exit(0 if found.pid else 3)
 
 
@@ -128,20 +124,20 @@ def install(
         bubblewrap=bubblewrap,
         allow_replication=allow_replication,
     )
-    _say("Schema sto is installed" + (", for client placement only." if client_only else "."))
+    say("Schema sto is installed" + (", for client placement only." if client_only else "."))
     with connected(url) as connection:
         for finding in hazards(connection):
             _report(finding)
         if installation.loopback:
             for finding in mailbox.links(connection):
                 _report(finding)
-            _say(mailbox.NEXT_STEPS)
+            say(mailbox.NEXT_STEPS)
         if not installation.python:
             return
         require_reachable_python(connection, installation)
-    _say(f"The server runs scripts with {installation.python}.")
+    say(f"The server runs scripts with {installation.python}.")
     if not installation.bubblewrap:
-        _say("Without bubblewrap 0.8 or later they run unconfined, and for superusers only.")
+        say("Without bubblewrap 0.8 or later they run unconfined, and for superusers only.")
 
 
 def uninstall(
@@ -155,9 +151,9 @@ def uninstall(
     from stoperator.admin.url import database_url
 
     removal = uninstall(database_url(url), force=force)
-    _say("Schema sto is removed." if removal.was_installed else "Schema sto is not installed here.")
+    say("Schema sto is removed." if removal.was_installed else "Schema sto is not installed here.")
     if removal.kept_roles:
-        _say(f"These roles are still in use, or not yours to drop: {', '.join(removal.kept_roles)}.")
+        say(f"These roles are still in use, or not yours to drop: {', '.join(removal.kept_roles)}.")
 
 
 def doctor(url: Url = None) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from stoperator.cli.options import FormatOption, OutputFormat, PlacementOption, Url, option
-from stoperator.terminal import printable
+from stoperator.terminal import say
 
 env = typer.Typer(help="Create, list or remove Python environments for scripts.", no_args_is_help=True)
 
@@ -80,4 +80,4 @@ def remove(name: Name, url: Url = None) -> None:
 
     with session(url) as connection:
         connection.execute("SELECT sto.remove_environment(%s)", [name])
-    print(printable(f"Removed {name}."))
+    say(f"Removed {name}.")

@@ -9,7 +9,7 @@ import typer
 from stoperator.cli.options import FormatOption, OutputFormat, Url
 from stoperator.errors import UndefinedFile
 from stoperator.readers.local_files import read_local
-from stoperator.terminal import printable
+from stoperator.terminal import say
 
 files = typer.Typer(help="List, install, replace, remove or show installed files. Alone, it lists.")
 
@@ -83,7 +83,7 @@ def replace(
 def remove(context: typer.Context, identifier: Identifier, schema: Schema = None, url: Url = None) -> None:
     """Remove a file. Runs under way keep their copy."""
     _fetch(url or context.obj, "SELECT sto.remove_file(%s, schema => %s)", [identifier, schema])
-    print(printable(f"Removed {identifier}."))
+    say(f"Removed {identifier}.")
 
 
 @files.command("get", help="The same as show.")
@@ -113,7 +113,7 @@ def _store(
     identifier = file.stem if identifier is None else identifier
     query = f"SELECT sto.{function}(%s, %s, %b, schema => %s, is_binary => %s)"
     _fetch(url, query, [identifier, file.name, read_local(file), schema, binary])
-    print(printable(f"{done} {file.name} as {identifier}."))
+    say(f"{done} {file.name} as {identifier}.")
 
 
 def _fetch(url: str | None, query: str, parameters: Sequence[object]) -> list[Any]:

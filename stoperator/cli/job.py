@@ -19,7 +19,7 @@ from stoperator.cli.job_options import (
 )
 from stoperator.cli.options import FormatOption, OutputFormat, Url, option
 from stoperator.errors import InvalidOption
-from stoperator.terminal import printable
+from stoperator.terminal import say
 
 job = typer.Typer(help="Define, check and run pipelines of SQL and scripts.", no_args_is_help=True)
 
@@ -52,7 +52,7 @@ def create(
     definition = read_job(file)
     with HostOptions(url=url).host().session() as connection:
         stored = catalog.create(connection, definition, replace)
-    print(printable(f"Stored job {stored.full_name}: {', '.join(task.name for task in stored.tasks)}."))
+    say(f"Stored job {stored.full_name}: {', '.join(task.name for task in stored.tasks)}.")
 
 
 @job.command(no_args_is_help=True)
@@ -84,7 +84,7 @@ def run(
         task=task,
         on_task=print_task_run,
     )
-    print(printable(f"Job {name} succeeded. `stoperator runs {done.run_id[:8]}` shows its logs."))
+    say(f"Job {name} succeeded. `stoperator runs {done.run_id[:8]}` shows its logs.")
 
 
 @job.command(no_args_is_help=True)
@@ -105,7 +105,7 @@ def submit(
 def pause(name: JobName, url: Url = None) -> None:
     """Keep workers from starting a job. A run that has started goes on."""
     has_changed = _value(url, "SELECT sto.pause_job(%s)", name)
-    print(printable(f"Paused job {name}." if has_changed else f"Job {name} is paused already."))
+    say(f"Paused job {name}." if has_changed else f"Job {name} is paused already.")
 
 
 @job.command(no_args_is_help=True)
@@ -113,21 +113,21 @@ def resume(name: JobName, url: Url = None) -> None:
     """End a job's pause. To go on with a failed run, use `job run --resume`."""
     has_changed = _value(url, "SELECT sto.resume_job(%s)", name)
     unpaused = f"Job {name} is not paused. To go on with a failed run, use `job run --resume`."
-    print(printable(f"Resumed job {name}." if has_changed else unpaused))
+    say(f"Resumed job {name}." if has_changed else unpaused)
 
 
 @job.command(no_args_is_help=True)
 def grant(name: JobName, role: Role, url: Url = None) -> None:
     """Let a role submit a job, and do nothing else with it."""
     _value(url, "SELECT sto.grant_job(%s, %s)", name, role)
-    print(printable(f"{role} may submit job {name}."))
+    say(f"{role} may submit job {name}.")
 
 
 @job.command(no_args_is_help=True)
 def revoke(name: JobName, role: Role, url: Url = None) -> None:
     """Undo `job grant`."""
     _value(url, "SELECT sto.revoke_job(%s, %s)", name, role)
-    print(printable(f"{role} has no grant to submit job {name}."))
+    say(f"{role} has no grant to submit job {name}.")
 
 
 def _value(url: str | None, query: str, *parameters: object) -> object:
@@ -163,10 +163,10 @@ def check(options: HostOptions, name_or_file: JobNameOrFile) -> None:
     definition = definition_named(host, name_or_file)
     findings = check(host, definition)
     findings.raise_mistakes()
-    print(printable(f"Found no mistake in job {definition.full_name}."))
+    say(f"Found no mistake in job {definition.full_name}.")
     if findings.unchecked:
         names = ", ".join(findings.unchecked)
-        print(printable(f"Only a run makes what these tasks use, so `job preview` can tell more: {names}."))
+        say(f"Only a run makes what these tasks use, so `job preview` can tell more: {names}.")
 
 
 @job.command(no_args_is_help=True)
@@ -214,7 +214,7 @@ def drop(
 
     with HostOptions(url=url).host().session() as connection:
         existed = catalog.drop(connection, name, if_exists)
-    print(printable(f"Dropped job {name}." if existed else f"You have no job {name}."))
+    say(f"Dropped job {name}." if existed else f"You have no job {name}.")
 
 
 @job.command()
@@ -242,4 +242,4 @@ def new(
     folder = folder or Path(template)
     file, name = shlex.quote(str(new_job(folder, template))), shlex.quote(folder.resolve().name)
     steps = [f"preview {file}", f"create {file}", f"run {name}"]
-    print(printable("\n  stoperator job ".join([f"Wrote {file}. Next:", *steps])))
+    say("\n  stoperator job ".join([f"Wrote {file}. Next:", *steps]))

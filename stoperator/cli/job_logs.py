@@ -1,11 +1,10 @@
 """A job's run or a task's, as `stoperator runs` shows it."""
 
 import textwrap
-from collections.abc import Mapping
 
-from stoperator.cli.output import counted
+from stoperator.cli.output import counted, print_facts
 from stoperator.db.run_log import JobRunRecord, TaskRunRecord
-from stoperator.terminal import printable
+from stoperator.terminal import say
 
 
 def print_job_run(run: JobRunRecord, tasks: list[TaskRunRecord]) -> None:
@@ -17,7 +16,7 @@ def print_job_run(run: JobRunRecord, tasks: list[TaskRunRecord]) -> None:
         facts | _outcome(run) | cause | {"Parameters": parameters, "Not notified": run["notify_error"]}
     )
     for task in tasks:
-        print(printable(f"\n== {_name(task)}: {task['state']}, as run {str(task['task_run_id'])[:8]}"))
+        say(f"\n== {_name(task)}: {task['state']}, as run {str(task['task_run_id'])[:8]}")
         print_logs(task["job_log"], task["error_log"])
 
 
@@ -50,11 +49,4 @@ def _outcome(run: JobRunRecord | TaskRunRecord) -> dict[str, object]:
 def print_logs(job_log: str | None, error_log: str | None) -> None:
     for title, log in (("Job log", job_log), ("Error log", error_log)):
         if log:
-            print(printable(f"{title}:\n{textwrap.indent(log.rstrip(), '  ')}"))
-
-
-def print_facts(facts: Mapping[str, object], indent: str = "") -> None:
-    shown = {label: str(value).strip() for label, value in facts.items() if value}
-    width = max(map(len, shown), default=0) + 2
-    for label, value in shown.items():
-        print(printable(f"{indent}{label:<{width}}" + value.replace("\n", "\n" + indent + " " * width)))
+            say(f"{title}:\n{textwrap.indent(log.rstrip(), '  ')}")

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 
 from psycopg import sql
 
-from stoperator.cli.job_logs import print_facts, print_logs
+from stoperator.cli.job_logs import print_logs
 from stoperator.cli.options import OutputFormat
-from stoperator.cli.output import counted, print_rows
+from stoperator.cli.output import counted, print_facts, print_rows
 from stoperator.db.connection import Connection
 from stoperator.db.names import match_name
 from stoperator.errors import InvalidJob
@@ -18,7 +18,7 @@ from stoperator.jobs.definition import JobDefinition
 from stoperator.jobs.dry_run import PreviewedTable, PreviewedTask
 from stoperator.jobs.runner import TaskRun
 from stoperator.jobs.schedule import next_tick
-from stoperator.terminal import printable
+from stoperator.terminal import printable, say
 
 _ERROR_LINES = 10
 _HISTORY = """(
@@ -31,7 +31,7 @@ _HISTORY = """(
 def print_task_run(task: TaskRun) -> None:
     stored = [f"{counted(rows)} into {table}" for table, rows in task.rows.items()]
     took = "done before" if task.seconds is None else f"{task.seconds:.1f} s"
-    print(printable(f"{task.name}: {', '.join([*stored, took])}"), flush=True)
+    say(f"{task.name}: {', '.join([*stored, took])}")
     for line in task.error_log.splitlines()[-_ERROR_LINES:]:
         print(f"  {printable(line)}", file=sys.stderr)
 
@@ -76,10 +76,10 @@ def print_history(connection: Connection, job: JobDefinition) -> None:
 
 
 def print_previewed(connection: Connection, task: PreviewedTask) -> None:
-    print(printable(f"== {task.name}" + f": not run, since {task.skipped}" * bool(task.skipped)))
+    say(f"== {task.name}" + f": not run, since {task.skipped}" * bool(task.skipped))
     print_logs(task.job_log, task.error_log)
     for table in task.tables:
-        print(printable(f"Table {table.name}"))
+        say(f"Table {table.name}")
         _print_columns(table)
         print_rows(connection, table.relation, OutputFormat.table)
     print(flush=True)

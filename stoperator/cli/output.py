@@ -1,9 +1,9 @@
-"""A query's rows on standard output: a table for people, or CSV or JSON for programs."""
+"""Results on standard output: a table or a list of facts for people, or CSV or JSON for programs."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from tempfile import SpooledTemporaryFile
@@ -16,7 +16,7 @@ from stoperator.db.connection import Connection
 from stoperator.db.copy import copy_out
 from stoperator.db.first_rows import ShownColumn, first_rows
 from stoperator.db.settings import EXACT_TEXT, settings
-from stoperator.terminal import on_one_line, printable
+from stoperator.terminal import on_one_line, printable, say
 
 TABLE_ROWS = 100
 CELL_CHARACTERS = 120
@@ -94,6 +94,13 @@ class RowPrinter:
             self._first_rows += [[value or "" for value in row] for row in rows]
         [(count,)] = self._connection.execute(f"SELECT count(*) FROM {relation} AS r")
         self._count += count
+
+
+def print_facts(facts: Mapping[str, object], indent: str = "") -> None:
+    shown = {label: str(value).strip() for label, value in facts.items() if value}
+    width = max(map(len, shown), default=0) + 2
+    for label, value in shown.items():
+        say(f"{indent}{label:<{width}}" + value.replace("\n", "\n" + indent + " " * width))
 
 
 def write(blocks: Iterable[bytes]) -> None:

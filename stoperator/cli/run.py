@@ -10,7 +10,7 @@ import typer
 from stoperator.cli.call_options import CallOptions, RowFormat, with_call_options
 from stoperator.cli.options import OutputFormat, PlacementOption, Url, option
 from stoperator.errors import ConflictingOptions
-from stoperator.terminal import printable
+from stoperator.terminal import say
 
 RESULT_TABLE = "pg_temp.stoperator_result"
 
@@ -90,10 +90,10 @@ def run(
                 counts = Refresh(key, full, max_keys).run(
                     runner, connection, into, call, on_progress, tell_of_skips
                 )
-            print(printable(f"Refreshed the keys of {into}: {counts}."))
+            say(f"Refreshed the keys of {into}: {counts}.")
         elif into is not None:
             outcome = run_by(partial(runner.run_into, connection, into, call))
-            print(printable(f"Stored {counted(outcome.rows)} in {into}."))
+            say(f"Stored {counted(outcome.rows)} in {into}.")
         elif allows_temporary_tables(connection):
             # COPY fills a table much faster than SQL parses the output.
             run_by(partial(runner.run_into, connection, RESULT_TABLE, call))

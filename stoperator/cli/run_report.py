@@ -6,11 +6,11 @@ from psycopg import sql
 
 from stoperator.cli.job_logs import print_job_run, print_task_run
 from stoperator.cli.options import OutputFormat
-from stoperator.cli.output import TABLE_ROWS, print_rows
+from stoperator.cli.output import TABLE_ROWS, print_facts, print_rows
 from stoperator.db.connection import Connection
 from stoperator.db.run_log import AmpLoad, InstanceRecord, ListedRun, LoggedRun, OpenedRun, RunRecord, name_of
 from stoperator.engine.host import size
-from stoperator.terminal import printable
+from stoperator.terminal import say
 
 _BAR_WIDTH = 20
 _SLOWEST = 5
@@ -123,9 +123,7 @@ def _print_facts(run: RunRecord) -> None:
         "Instances": f"{run['instances_done']:,} ended, {run['instances_failed']:,} failed",
         "Memory": run["peak_memory"] and f"{size(run['peak_memory'])} at the peak of one instance",
     }
-    for label, value in facts.items():
-        if value:
-            print(f"{label:<10} {printable(str(value))}")
+    print_facts(facts)
 
 
 def _print_amps(loads: list[AmpLoad]) -> None:
@@ -147,8 +145,6 @@ def _print_stderr(run: LoggedRun) -> None:
     for instance in shown:
         lines = (instance["stderr"] or "").splitlines()
         extent = f", the last {_STDERR_LINES} of {len(lines):,} lines" if len(lines) > _STDERR_LINES else ""
-        print(
-            printable(f"\nstderr of {name_of(instance)}{extent}:\n  " + "\n  ".join(lines[-_STDERR_LINES:]))
-        )
+        say(f"\nstderr of {name_of(instance)}{extent}:\n  " + "\n  ".join(lines[-_STDERR_LINES:]))
     if shown and run.stderr_count > len(shown):
         print(f"\nsto.instances has the stderr of {run.stderr_count - len(shown):,} more.")

@@ -79,7 +79,7 @@ def replay(
     from stoperator.db.run_log import find_script_run
     from stoperator.placement.client import ClientPlacement
     from stoperator.sandbox import replay
-    from stoperator.terminal import printable
+    from stoperator.terminal import printable, say_on_stderr
 
     files = shipped(file or [], binary_file or [])
     with session(url) as connection:
@@ -93,6 +93,6 @@ def replay(
             outcome = ClientPlacement(None).run_into(connection, _RESULT_TABLE, call)
         finally:
             if keep and (keep / "run").exists():
-                print(printable(f"{keep / 'run'} repeats the command on {keep / 'input'}."), file=sys.stderr)
+                say_on_stderr(f"{keep / 'run'} repeats the command on {keep / 'input'}.")
         print(printable(outcome.stderr), end="", file=sys.stderr)
         print_rows(connection, _RESULT_TABLE, format)

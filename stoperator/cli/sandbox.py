@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stoperator.cli.options import option
-from stoperator.terminal import printable
+from stoperator.terminal import say
 
 if TYPE_CHECKING:
     from stoperator.sandbox.images import Images
@@ -58,7 +58,7 @@ def use(
 def status() -> None:
     """Show the engine, the image, and where tests run."""
     for name, value in _images().status().items():
-        _say(f"{name + ':':12}{value}")
+        say(f"{name + ':':12}{value}")
 
 
 @sandbox.command()
@@ -70,8 +70,4 @@ def clean() -> None:
 def _images() -> "Images":
     from stoperator.sandbox.images import Images
 
-    return Images(_say)
-
-
-def _say(line: str) -> None:
-    print(printable(line), flush=True)
+    return Images(say)

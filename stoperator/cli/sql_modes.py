@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from stoperator.teradata.dry_run import DryRunCatalog, Verdict, ends_file, for_p
 from stoperator.teradata.runner import Runner
 from stoperator.teradata.statement_text import StatementText
 from stoperator.teradata.translator import Translator
-from stoperator.terminal import printable
+from stoperator.terminal import printable, say_on_stderr
 
 
 class SqlFile(NamedTuple):
@@ -40,19 +39,15 @@ class _Printer:
         print_rows(self.connection, table, self.format)
 
     def notice(self, statement: StatementText, text: str) -> None:
-        _say(f"Notice: {self.name}, line {statement.line}: {text}")
+        say_on_stderr(f"Notice: {self.name}, line {statement.line}: {text}")
 
     def failure(self, statement: StatementText, error: Error) -> None:
-        _say(_located(self.name, statement, error))
+        say_on_stderr(_located(self.name, statement, error))
 
 
 def _located(name: str, statement: StatementText, error: Error) -> str:
     line = "" if isinstance(error, UntranslatableSql) else f"line {statement.line}: "
     return f"Error: {name}, {line}{error}"
-
-
-def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr)
 
 
 def _print(text: str) -> None:
@@ -113,7 +108,7 @@ def translate(files: Sequence[SqlFile], options: TranslationOptions, connection:
             try:
                 sql = for_psql(verdict)
             except Error as error:
-                _say(_located(name, statement, error))
+                say_on_stderr(_located(name, statement, error))
                 sql, remarks, status = "", [f"NOT TRANSLATED: {error.message}"], 1
             if sql or remarks:
                 comments = [f"{name}:{statement.line}: {statement.summary()}", *remarks]

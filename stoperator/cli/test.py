@@ -1,6 +1,5 @@
 """`stoperator test`: try a script out, and change nothing."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -8,7 +7,7 @@ import typer
 from stoperator.cli.call_options import CallOptions, RowFormat, with_call_options
 from stoperator.cli.options import OutputFormat, Url, option
 from stoperator.options import TEST_ROW_LIMIT
-from stoperator.terminal import printable
+from stoperator.terminal import say_on_stderr
 
 
 @with_call_options
@@ -35,7 +34,7 @@ def test(
         raise InvalidOption("--row-limit takes 1 or more, and needs --source", hint="A file is read whole.")
     with session(url) as connection:
         options.upload_input(connection)
-        script_test = ScriptTest(connection, image, lambda line: print(printable(line), file=sys.stderr))
+        script_test = ScriptTest(connection, image, say_on_stderr)
         with script_test.run(
             call, None if options.input else row_limit or TEST_ROW_LIMIT, show_stdin
         ) as table:
