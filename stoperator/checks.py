@@ -15,6 +15,7 @@ IS_UNIX = hasattr(os, "fork")
 
 # One name or several.
 Names = str | Sequence[str]
+FilePath = str | os.PathLike[str]
 
 
 def check_type(name: str, value: object, kind: type | UnionType, described: str) -> None:

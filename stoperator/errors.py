@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 if TYPE_CHECKING:
     import psycopg
 
+# Teradata's numbers for the errors that its programs test for: no such table, and table exists.
+TERADATA_NUMBERS = {"42P01": 3807, "42P07": 3803}
+
 
 class Error(Exception):
     """The root of every stoperator error: what happened, the evidence, and what to do."""

@@ -9,9 +9,9 @@ from stoperator.api.arguments import Flags, ScriptData
 from stoperator.api.declarations import Returns
 from stoperator.api.script import Script
 from stoperator.api.user_environments import UserEnv, get_env
-from stoperator.checks import Names, check_choice, check_text
+from stoperator.checks import FilePath, Names, check_choice, check_text
 from stoperator.errors import WrongValue
-from stoperator.readers.local_files import FilePath, check_path
+from stoperator.readers.local_files import check_path
 from stoperator.teradata import user_environments
 
 

@@ -14,12 +14,12 @@ import sqlalchemy
 from stoperator.api.base_context import BaseContext, with_operator
 from stoperator.api.declarations import Returns, returns_text
 from stoperator.api.relation import BaseFrame, Relation, of_data
-from stoperator.checks import Names, check_choice, check_text, check_type, flag_each, text_list
+from stoperator.checks import FilePath, Names, check_choice, check_text, check_type, flag_each, text_list
 from stoperator.db.call import Call, granted
 from stoperator.db.names import column_named, match_name, quoted, unquoted
 from stoperator.errors import ConflictingArguments, WrongValue
 from stoperator.options import CALL_OPTIONS, INPUT_OPTIONS, Option, OptionType
-from stoperator.readers.local_files import FilePath, check_path, path_list, shipped
+from stoperator.readers.local_files import check_path, path_list, shipped
 from stoperator.teradata import shell
 
 ScriptData = BaseFrame | pd.DataFrame | sqlalchemy.SelectBase

@@ -26,14 +26,12 @@ from stoperator.api.session_connection import SessionConnection
 from stoperator.api.statements import StatementParameters
 from stoperator.api.tables import copy_to_sql, db_drop_table, db_list_tables, load_example_data
 from stoperator.checks import check_text, check_type
-from stoperator.errors import ConflictingArguments, Error
+from stoperator.errors import TERADATA_NUMBERS, ConflictingArguments, Error
 
 if TYPE_CHECKING:
     from distributed import Client
 
 _Result = TypeVar("_Result")
-# The Teradata errors that `ignore_errors` usually lists: no such table, and table exists.
-_TERADATA_SQLSTATES = {3807: "42P01", 3803: "42P07"}
 
 
 def execute_sql(
@@ -52,7 +50,7 @@ def execute_sql(
     [('Old Macdonald Had A Farm',)]
     """
     codes = [ignore_errors] if isinstance(ignore_errors, str | int) else ignore_errors or []
-    ignored = {_TERADATA_SQLSTATES.get(code) if isinstance(code, int) else code for code in codes} - {None}
+    ignored = {*codes, *(state for state, number in TERADATA_NUMBERS.items() if number in codes)} - {None}
     context = context_or_current(ctx)
     with context.session() as session:
         cursor = session.cursor()

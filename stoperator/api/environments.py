@@ -8,11 +8,11 @@ from pathlib import Path
 from stoperator.api.base_context import BaseContext, with_operator
 from stoperator.api.dataframe import DataFrame
 from stoperator.api.relation import of_query
-from stoperator.checks import check_text, check_type
+from stoperator.checks import FilePath, check_text, check_type
 from stoperator.db.call import Call
 from stoperator.db.connection import Connection
 from stoperator.placement.base import Placement
-from stoperator.readers.local_files import FilePath, check_path, read_requirements
+from stoperator.readers.local_files import check_path, read_requirements
 
 _PINS_TABLE = "pg_temp.stoperator_pins"
 

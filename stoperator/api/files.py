@@ -8,8 +8,8 @@ from pathlib import Path
 from stoperator.api.base_context import BaseContext, with_operator
 from stoperator.api.dataframe import DataFrame
 from stoperator.api.relation import of_query
-from stoperator.checks import check_text, check_type
-from stoperator.readers.local_files import FilePath, check_path, read_local
+from stoperator.checks import FilePath, check_text, check_type
+from stoperator.readers.local_files import check_path, read_local
 from stoperator.terminal import printable
 
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import pandas as pd
 
+from stoperator.admin.connection import value
 from stoperator.api.base_context import BaseContext, with_operator
-from stoperator.checks import require_unix
-from stoperator.db.call import StrPath
+from stoperator.checks import FilePath, require_unix
 from stoperator.db.connection import Connection
 from stoperator.db.download import to_pandas
 
@@ -55,7 +55,7 @@ class Job:
         self._context = ctx
 
     @classmethod
-    def from_file(cls, path: StrPath, *, ctx: BaseContext | None = None) -> Self:
+    def from_file(cls, path: FilePath, *, ctx: BaseContext | None = None) -> Self:
         """The job that a TOML file defines."""
         _require_unix()
         from stoperator.jobs.parser import read_job
@@ -136,8 +136,8 @@ def run_job(
     restart: bool = False,
     task: str | None = None,
     network: bool = False,
-    read_folders: Sequence[StrPath] = (),
-    write_folders: Sequence[StrPath] = (),
+    read_folders: Sequence[FilePath] = (),
+    write_folders: Sequence[FilePath] = (),
     secrets: Sequence[str] = (),
     ctx: BaseContext | None = None,
 ) -> JobRun:
@@ -217,8 +217,7 @@ def revoke_job(name: str, role: str, *, ctx: BaseContext | None = None) -> None:
 
 def _value(ctx: BaseContext | None, query: str, *parameters: object) -> object:
     with with_operator(ctx).session() as session:
-        [(value,)] = session.execute(query, parameters)
-    return value
+        return value(session, query, *parameters)
 
 
 def drop_job(name: str, if_exists: bool = False, *, ctx: BaseContext | None = None) -> bool:
@@ -241,8 +240,8 @@ def _require_unix() -> None:
 def _host(
     ctx: BaseContext | None,
     network: bool = False,
-    read_folders: Sequence[StrPath] = (),
-    write_folders: Sequence[StrPath] = (),
+    read_folders: Sequence[FilePath] = (),
+    write_folders: Sequence[FilePath] = (),
     secrets: Sequence[str] = (),
 ) -> JobHost:
     from stoperator.jobs.grants import Grants

@@ -182,7 +182,7 @@ def of_data(
     if isinstance(data, str):
         return of_table(context, data)
     check_type("data", data, pd.DataFrame, "a table's name, a pandas DataFrame or a SQLAlchemy select")
-    return _of_pandas(context, data)
+    return of_upload(context, data)
 
 
 def of_table(context: BaseContext, table_name: str, schema_name: str | None = None) -> Relation:
@@ -223,10 +223,10 @@ def of_query(
     return replace(rows, order=()) if re.search(r"\border\b", query, re.IGNORECASE) else rows
 
 
-def _of_pandas(context: BaseContext, data: Any) -> Relation:
+def of_upload(context: BaseContext, data: Any, types: Mapping[str, str] | None = None) -> Relation:
     with context.session() as session:
         temporary = context.temporaries.reserve("TABLE")
-        upload(session, temporary.table, data)
+        upload(session, temporary.table, data, types)
     return of_existing(context, temporary.table)
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from stoperator.checks import check_positive, check_text, check_type, require_unix, text_list
+from stoperator.checks import FilePath, check_positive, check_text, check_type, require_unix, text_list
 from stoperator.errors import ConflictingArguments, SetupError, WrongValue
-from stoperator.readers.local_files import FilePath, check_path
+from stoperator.readers.local_files import check_path
 from stoperator.sandbox.written_files import WrittenFiles
 from stoperator.terminal import say
 

@@ -16,11 +16,11 @@ from stoperator.api.display import display
 from stoperator.api.files import install_file, remove_file
 from stoperator.api.runs import Run
 from stoperator.api.sandbox import setup_sandbox_env
-from stoperator.checks import Names, check_choice, check_text, require_unix, text_list
+from stoperator.checks import FilePath, Names, check_choice, check_text, require_unix, text_list
 from stoperator.db.call import Call
 from stoperator.errors import ConflictingArguments, WrongValue
 from stoperator.options import TEST_ROW_LIMIT
-from stoperator.readers.local_files import FilePath, check_path
+from stoperator.readers.local_files import check_path
 
 _NO_RESULT = "Result is empty. Please run execute_script first."
 _BANNER = "############ STDOUT Output ############"

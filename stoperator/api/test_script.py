@@ -18,12 +18,11 @@ from stoperator.api.arguments import ScriptArguments
 from stoperator.api.base_context import BaseContext, with_operator
 from stoperator.api.connectors import connector
 from stoperator.api.dataframe import DataFrame
-from stoperator.checks import check_positive, check_type
+from stoperator.checks import FilePath, check_positive, check_type
 from stoperator.db.download import to_pandas
 from stoperator.db.names import match_name
-from stoperator.db.upload import upload
 from stoperator.errors import ConflictingArguments, MissingFile, WrongValue
-from stoperator.readers.local_files import FilePath, check_path, path_list
+from stoperator.readers.local_files import check_path, path_list
 from stoperator.readers.options import ReadOptions, as_flag_and_keyword, options_spelled
 from stoperator.readers.reader import read
 from stoperator.sandbox.script_test import ScriptTest, files_named_in, image_for
@@ -130,10 +129,7 @@ def _uploaded(script: ScriptArguments, file: InputFile, context: BaseContext) ->
     if is_stand_in:
         schema = pa.schema(field.with_name(name) for field, name in zip(rows.schema, names, strict=True))
         rows = pa.RecordBatchReader.from_batches(schema, (batch.rename_columns(names) for batch in rows))
-    with context.session() as session:
-        temporary = context.temporaries.reserve("TABLE")
-        upload(session, temporary.table, rows, types if is_stand_in else None)
-    uploaded = relation.of_existing(context, temporary.table)
+    uploaded = relation.of_upload(context, rows, types if is_stand_in else None)
     return DataFrame(uploaded.select(list(types)) if is_stand_in else uploaded)
 
 

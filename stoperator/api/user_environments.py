@@ -16,11 +16,11 @@ from stoperator.api import environments, execution
 from stoperator.api.base_context import BaseContext, with_operator
 from stoperator.api.dataframe import DataFrame
 from stoperator.api.relation import of_query
-from stoperator.checks import Names, check_text, text_list
+from stoperator.checks import FilePath, Names, check_text, text_list
 from stoperator.db.call import Call
 from stoperator.db.names import quoted
 from stoperator.errors import DuplicateObject, UndefinedObject, WrongValue, translated_errors
-from stoperator.readers.local_files import FilePath, check_path, read_local, read_requirements
+from stoperator.readers.local_files import check_path, read_local, read_requirements
 from stoperator.teradata.user_environments import files_schema, schema_name
 from stoperator.terminal import printable
 

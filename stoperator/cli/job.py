@@ -131,9 +131,10 @@ def revoke(name: JobName, role: Role, url: Url = None) -> None:
 
 
 def _value(url: str | None, query: str, *parameters: object) -> object:
+    from stoperator.admin.connection import value
+
     with HostOptions(url=url).host().session() as connection:
-        [(value,)] = connection.execute(query, parameters)
-    return value
+        return value(connection, query, *parameters)
 
 
 @job.command(no_args_is_help=True)

@@ -66,8 +66,6 @@ def run(
 ) -> int:
     if not placement.runs_in_database:
         options = replace(options, new_table=(f"pg_temp.sto_script_{n}" for n in count(1)).__next__)
-    # A prepared statement fails once its table has been replaced by one with other columns.
-    connection.prepare_threshold = None
     runner, status = Runner(connection, placement, encoding, stop_on_error), 0
     for file in files:
         translator = Translator(Catalog(connection), replace(options, folder=file.folder))

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field, replace
 
 from psycopg import sql
 
+from stoperator.checks import FilePath
 from stoperator.engine.plan import Access, Replay
 from stoperator.errors import InvalidOption
-
-StrPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -54,11 +53,11 @@ class Call:
 
 
 def granted(
-    network: bool, read: Iterable[StrPath], write: Iterable[StrPath], secrets: Mapping[str, str]
+    network: bool, read: Iterable[FilePath], write: Iterable[FilePath], secrets: Mapping[str, str]
 ) -> Access:
     """What a user allows a script on their own machine."""
 
-    def folders(paths: Iterable[StrPath]) -> tuple[str, ...]:
+    def folders(paths: Iterable[FilePath]) -> tuple[str, ...]:
         absolute = tuple(os.path.abspath(os.path.expanduser(path)) for path in paths)
         if missing := [path for path in absolute if not os.path.isdir(path)]:
             raise InvalidOption(f"there is no folder {missing[0]}", hint="Create it, or correct the path.")

@@ -11,7 +11,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoperator.db.call import StrPath, exported_secrets, granted
+from stoperator.checks import FilePath
+from stoperator.db.call import exported_secrets, granted
 from stoperator.engine.plan import Access
 from stoperator.errors import PermissionDenied
 
@@ -31,11 +32,11 @@ class Grants:
     def of(
         cls,
         network: bool = False,
-        read_folders: Iterable[StrPath] = (),
-        write_folders: Iterable[StrPath] = (),
+        read_folders: Iterable[FilePath] = (),
+        write_folders: Iterable[FilePath] = (),
         secrets: Iterable[str] = (),
     ) -> Grants:
-        def absolute(paths: Iterable[StrPath]) -> tuple[str, ...]:
+        def absolute(paths: Iterable[FilePath]) -> tuple[str, ...]:
             return tuple(os.path.abspath(os.path.expanduser(path)) for path in paths)
 
         return cls(network, absolute(read_folders), absolute(write_folders), tuple(secrets))

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
+from stoperator.db.names import unquoted
 from stoperator.db.tokens import is_comment, tokenize
 
 _OPERAND_END = re.compile(r"""[\w'")\]]""")
@@ -92,8 +93,7 @@ def split(text: str) -> list[TaskStatement]:
 
 def names_listed(text: str) -> list[str]:
     """The names between commas. One that has a comma is in double quotes."""
-    items = (item.strip() for item in re.findall(r'(?:"[^"]*"|[^,])+', text))
-    return [item[1:-1].replace('""', '"') if item.startswith('"') else item for item in items]
+    return [unquoted(item.strip()) for item in re.findall(r'(?:"[^"]*"|[^,])+', text)]
 
 
 def names_in(text: str) -> list[str]:
@@ -118,4 +118,4 @@ def _ends(tokens: list[str]) -> Iterator[int]:
 
 
 def _folded(token: str) -> str:
-    return token[1:-1].replace('""', '"') if token[0] == '"' and len(token) > 2 else token.lower()
+    return unquoted(token) if token[0] == '"' else token.lower()

@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from stoperator.checks import check_text, check_type
+from stoperator.checks import FilePath, check_text, check_type
 from stoperator.errors import InputFileError, MissingFile, WrongValue
 
-FilePath = str | os.PathLike[str]
 _MOST_IN_A_FOLDER = 2000
 _INCLUDE = re.compile(r"^[ \t]*(?:-r|--requirement)[ \t=]*([^:\s][^:\n]*?)(?:[ \t]+#.*)?\s*?$", re.MULTILINE)
 

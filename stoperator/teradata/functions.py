@@ -214,10 +214,10 @@ def _occurrence(name: str, arguments: Sequence[Value]) -> Value | None:
         return None
     given = [argument(name, "i", number).sql for number in numbers]
     start, nth = [*given, "1", "1"][:2]
-    statements = f"STRING_TO_ARRAY(SUBSTR({as_text(text)}, {start}), {sought.sql})"
-    before = f"LENGTH(ARRAY_TO_STRING(({statements})[:{nth}], {sought.sql}))"
+    pieces = f"STRING_TO_ARRAY(SUBSTR({as_text(text)}, {start}), {sought.sql})"
+    before = f"LENGTH(ARRAY_TO_STRING(({pieces})[:{nth}], {sought.sql}))"
     return Value(
-        f"CASE CARDINALITY({statements}) > {nth} WHEN true THEN {before} + {start} WHEN false THEN 0 END",
+        f"CASE CARDINALITY({pieces}) > {nth} WHEN true THEN {before} + {start} WHEN false THEN 0 END",
         INTEGER,
     )
 

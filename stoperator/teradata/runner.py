@@ -11,7 +11,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from stoperator.db.connection import Connection
-from stoperator.errors import Cancelled, Error, translated_errors
+from stoperator.errors import TERADATA_NUMBERS, Cancelled, Error, translated_errors
 from stoperator.placement.base import Placement
 from stoperator.teradata.fastload import FastLoad
 from stoperator.teradata.files import Install
@@ -126,7 +126,7 @@ class Runner:
     def _fail(self, statement: StatementText, error: Error, listener: Listener) -> None:
         listener.failure(statement, error)
         self.has_failed = True
-        self._error_code, self._activity_count = commands.ERROR_NUMBERS.get(error.sqlstate or "", 1), 0
+        self._error_code, self._activity_count = TERADATA_NUMBERS.get(error.sqlstate or "", 1), 0
         if self.in_transaction:
             listener.notice(statement, "the transaction is rolled back, as on Teradata")
             with suppress(psycopg.Error):

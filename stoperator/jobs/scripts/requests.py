@@ -13,8 +13,8 @@ from psycopg import sql
 
 from stoperator.db import names
 from stoperator.db.connection import Connection
-from stoperator.db.names import TableName
-from stoperator.db.rows import TableColumn, WrittenTable
+from stoperator.db.names import NAME_BYTES, TableName
+from stoperator.db.rows import TableColumn, WrittenTable, declared
 from stoperator.engine.plan import PlanColumn
 from stoperator.engine.protocols.table_channel import ScriptEnded, misuse
 from stoperator.engine.protocols.tables import Tables
@@ -44,7 +44,6 @@ Request = dict[str, Any]
 _MOST_COLUMNS = 1600
 # They are all published in one transaction, which holds a few locks for each.
 _MOST_TABLES = 1000
-_NAME_BYTES = 63
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 # They hold passwords and secrets.
 _CLOSED_SCHEMA = re.compile("sto|information_schema|pg_.*", re.DOTALL)
@@ -138,12 +137,8 @@ class TableServer:
         table, exists = self._table(request)
         if table in self.written:
             with self._connection.transaction(force_rollback=True):
-                columns = (
-                    sql.Identifier(name) + sql.SQL(f" {kind}") for name, kind in self.written[table].columns
-                )
-                self._connection.execute(
-                    sql.SQL("CREATE TABLE {} ({})").format(_PENDING, sql.SQL(", ").join(columns))
-                )
+                columns = declared(self.written[table].columns)
+                self._connection.execute(f"CREATE TABLE {_PENDING.as_string()} ({columns})")
                 self.written[table].fill(_PENDING)
                 yield InputTable.of(self._connection, _PENDING.as_string(), self._task)
             return
@@ -307,10 +302,10 @@ def _name(given: object, what: str) -> str:
         not isinstance(given, str)
         or not given
         or _UNSTORABLE.search(given)
-        or len(given.encode()) > _NAME_BYTES
+        or len(given.encode()) > NAME_BYTES
     ):
         raise InvalidOption(
-            f"{given!r:.200} cannot be the name of {what}", hint=f"Give text of 1 to {_NAME_BYTES} bytes."
+            f"{given!r:.200} cannot be the name of {what}", hint=f"Give text of 1 to {NAME_BYTES} bytes."
         )
     return given
 

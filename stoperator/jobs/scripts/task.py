@@ -1,6 +1,6 @@
 """One run of a script task: what the runner asks for, and what it gets back.
 
-`running.run_script` runs it, and `arguments` reads a script's argparse arguments.
+`execution.run_script` runs it, and `arguments` reads a script's argparse arguments.
 """
 
 from __future__ import annotations

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from dataclasses import replace
 
+from stoperator.errors import TERADATA_NUMBERS
 from stoperator.teradata.refusal import Refusal
 from stoperator.teradata.statement_text import StatementText
 from stoperator.teradata.syntax import nodes
@@ -18,8 +19,6 @@ COMPARISONS = {
     ">=": operator.ge,
     **dict.fromkeys(["<>", "!=", "^="], operator.ne),
 }
-# The errors that scripts usually test for, by PostgreSQL's code: no such table, and table exists.
-ERROR_NUMBERS = {"42P01": 3807, "42P07": 3803}
 JUMP_WORDS = ("IF", "GOTO", "QUIT", "EXIT")
 
 _SESSION_WORDS = ("LOGON", "LOGOFF", "LOGMECH", "LOGDATA", "SESSIONS", "SLEEP", "TENACITY")
@@ -88,7 +87,7 @@ class CommandParser(StatementParser):
         name, sign = self.expect("ERRORCODE", "ERRORLEVEL", "ACTIVITYCOUNT"), self.expect(*COMPARISONS)
         start, number = self.offset, self.whole_number()
         is_known = (
-            name == "ERRORCODE" and number in ERROR_NUMBERS.values() and sign not in ("<", ">", "<=", ">=")
+            name == "ERRORCODE" and number in TERADATA_NUMBERS.values() and sign not in ("<", ">", "<=", ">=")
         )
         if name != "ACTIVITYCOUNT" and number != 0 and not is_known:
             raise Refusal(
