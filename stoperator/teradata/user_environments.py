@@ -16,7 +16,8 @@ def files_schema(connection: Connection, environment: str) -> str | None:
     """It must belong to one who may make environments. Anyone else could plant files under that name."""
     found = connection.execute(
         """SELECT nspname FROM pg_catalog.pg_namespace
-           WHERE nspname::text = %s AND pg_has_role(nspowner, 'sto_admin', 'MEMBER')""",
+           WHERE nspname::text = %s AND (pg_has_role(nspowner, to_regrole('sto_admin')::oid, 'MEMBER')
+               OR pg_has_role(nspowner, (SELECT nspowner FROM pg_catalog.pg_namespace WHERE nspname = 'sto'), 'USAGE'))""",
         [schema_name(environment)],
     )
     return next((name for (name,) in found), None)

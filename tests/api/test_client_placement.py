@@ -58,6 +58,17 @@ def test_the_whole_client_works_with_only_create_on_the_database(managed_url, tm
     assert printed.stdout == "k,n\n1,3\n1,4\n2,5\n"
 
 
+def test_the_owner_has_user_environments_without_any_role_of_ours(managed_url, tmp_path, monkeypatch):
+    monkeypatch.setenv("STOPERATOR_HOME", str(tmp_path))
+    (tmp_path / "note").write_text("kept")
+    with stoperator.create_context(managed_url) as context:
+        environment = stoperator.create_env("own")
+        environment.install_file(tmp_path / "note")
+        assert environment.files["File"].tolist() == ["note"]
+        stoperator.remove_env("own")
+        assert context.execute("SELECT to_regnamespace('env_own')").scalar() is None
+
+
 def test_server_placement_that_is_asked_for_is_not_replaced(managed_url):
     with stoperator.create_context(managed_url, placement="server"), pytest.raises(errors.ClientOnly):
         Script(script_command="true", returns="n int").execute_script()
