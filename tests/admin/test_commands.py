@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 
 import psutil
 from psycopg.conninfo import conninfo_to_dict
@@ -51,6 +52,10 @@ def test_ctrl_c_ends_our_own_commands_quietly(database_url, db):
             wait_until(lambda: db.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount)
             waiting.send_signal(signal.SIGINT)
             assert (waiting.communicate()[1].strip(), waiting.returncode) == ("", 130)
+
+
+def test_the_version_is_shown(cli):
+    assert cli("--version", check=True).stdout == f"stoperator {version('stoperator')}\n"
 
 
 def test_help_loads_no_heavy_library():
