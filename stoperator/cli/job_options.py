@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stoperator.cli.options import Url, option
-from stoperator.errors import InvalidOption, SetupError
+from stoperator.errors import InvalidOption
 
 if TYPE_CHECKING:
     from stoperator.jobs.definition import JobDefinition
@@ -48,7 +48,6 @@ class HostOptions:
     def host(self) -> "JobHost":
         from psycopg.conninfo import conninfo_to_dict
 
-        from stoperator.admin.schema import is_installed
         from stoperator.admin.url import database_url
         from stoperator.cli.session import session
         from stoperator.db.connection import open_connection
@@ -60,11 +59,9 @@ class HostOptions:
         grants = Grants.of(self.network, self.read_folder or (), self.write_folder or (), self.secret or ())
         # A missing folder or secret shows now, and not at the task that needs it.
         grants.for_script()
-        with session(address) as connection:
-            if not is_installed(connection):
-                raise SetupError(
-                    "schema sto is not installed in this database", hint="Run `stoperator install`."
-                )
+        # So does a database that cannot be used.
+        with session(address):
+            pass
         connect = partial(open_connection, address, **_KEEPALIVES | conninfo_to_dict(address))
         placement = None if self.placement is None else placement_named(self.placement, connect)
         return JobHost(connect, placement, grants.resolved())

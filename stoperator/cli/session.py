@@ -12,17 +12,20 @@ import psycopg
 
 from stoperator.admin.connection import Connection, connected_as_user
 from stoperator.admin.url import database_url
+from stoperator.db.installation import require_usable
 from stoperator.errors import InvalidOption
 from stoperator.terminal import printable
 
 
 @contextmanager
-def session(url: str | None) -> Iterator[Connection]:
+def session(url: str | None, needs_sto: bool = True) -> Iterator[Connection]:
     # PostgreSQL would not notice that we had died, and the scripts would run on.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     warnings.showwarning = warn  # type: ignore[assignment]
     with connected_as_user(database_url(url)) as connection:
         connection.add_notice_handler(_show)
+        if needs_sto:
+            require_usable(connection)
         try:
             yield connection
         except UnicodeEncodeError as error:

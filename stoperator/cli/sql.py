@@ -76,14 +76,14 @@ def sql(
     if check or translate:
         with ExitStack() as stack:
             try:
-                connection = stack.enter_context(session(url))
+                connection = stack.enter_context(session(url, needs_sto=False))
             except SetupError as error:
                 connection = None
                 warn(f"{error.message}, so only the tables that the files make are known")
             status = (sql_modes.check if check else sql_modes.translate)(texts, options, connection)
     else:
         address = database_url(url)
-        with session(address) as connection:
+        with session(address, needs_sto=False) as connection:
             runner = session_placement(placement, connection, lambda: open_connection(address))
             status = sql_modes.run(
                 texts,

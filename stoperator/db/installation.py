@@ -1,14 +1,15 @@
 """What an ordinary session can learn of the database's installation."""
 
-from psycopg import errors
-
 from stoperator.db.connection import Connection
 from stoperator.errors import PermissionDenied, SetupError
 
 
 def require_usable(connection: Connection) -> None:
-    [(usable, role)] = connection.execute(
-        "SELECT has_schema_privilege(to_regnamespace('sto'), 'USAGE'), quote_ident(current_user)"
+    # Version 0.1 lacks sto._placement.
+    [(usable, upgraded, role)] = connection.execute(
+        "SELECT has_schema_privilege(oid, 'USAGE'),"
+        " EXISTS (SELECT FROM pg_proc WHERE proname = '_placement' AND pronamespace = sto.oid),"
+        " quote_ident(current_user) FROM to_regnamespace('sto') AS sto (oid)"
     )
     if usable is None:
         raise SetupError("schema sto is not installed in this database", hint="Run `stoperator install`.")
@@ -16,6 +17,11 @@ def require_usable(connection: Connection) -> None:
         raise PermissionDenied(
             f"role {role} may not use stoperator",
             hint=f"Ask for: GRANT sto_user TO {role}. To install files too, it needs sto_author.",
+        )
+    if not upgraded:
+        raise SetupError(
+            "schema sto was installed by an earlier version of stoperator",
+            hint="Run `stoperator install` to upgrade it.",
         )
 
 
@@ -33,11 +39,5 @@ def workers_for_calls(connection: Connection) -> int:
 def sql_placement(connection: Connection) -> str | None:
     """Where the scripts of SQL calls run: "server" or "worker"."""
     require_usable(connection)
-    try:
-        [(answer,)] = connection.execute("SELECT sto._placement(sto._ticket())")
-    except errors.UndefinedFunction:
-        raise SetupError(
-            "schema sto was installed by an earlier version of stoperator",
-            hint="Run `stoperator install` to upgrade it.",
-        ) from None
+    [(answer,)] = connection.execute("SELECT sto._placement(sto._ticket())")
     return answer and str(answer)

@@ -118,13 +118,17 @@ def test_a_real_change_says_what_it_waits_for_and_lets_calls_pass(change, databa
     assert has_sto(database_url) == (change is install)
 
 
-def test_run_names_its_connection_and_says_what_an_installation_lacks(cli, db, empty_url, role_url):
+def test_run_names_its_connection(cli):
     named = ["--source", "SELECT current_setting('application_name') AS name", "--format", "csv", "cat"]
     assert cli("run", *named).stdout == "name\nstoperator\n"
+
+
+@pytest.mark.parametrize("command", ["run cat", "runs", "files list", "env list", "job list"])
+def test_a_command_says_what_an_installation_lacks(command, cli, db, empty_url, role_url):
     db.execute("DROP FUNCTION sto._placement")
-    assert "to upgrade it" in cli("run", *named).stderr
-    assert "is not installed" in cli("run", "--url", empty_url, *named).stderr
-    assert "GRANT sto_user" in cli("run", "--url", role_url(), *named).stderr
+    assert "to upgrade it" in cli(*command.split()).stderr
+    assert "is not installed" in cli(*command.split(), "--url", empty_url).stderr
+    assert "GRANT sto_user" in cli(*command.split(), "--url", role_url()).stderr
 
 
 def test_one_administrator_with_createrole_follows_another(own, conda_postgres):
