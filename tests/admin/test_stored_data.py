@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from admin.harness import make_released_tables
+from admin.harness import make_released_tables, rows
 from psycopg.rows import dict_row
 from support import run, wait_until
 
@@ -78,9 +78,9 @@ def logged(server):
         return dict(ann.execute(query).fetchall())
 
 
-def assert_usable(server, restart):
-    with create_context(server.url(user="ann")) as ann:
-        assert ann.execute("TABLE summarized").fetchall() == [(f"é {hashlib.sha256(MODEL).hexdigest()}",)]
+def assert_usable(url, restart, model=MODEL):
+    with create_context(url, username="ann") as ann:
+        assert ann.execute("TABLE summarized").fetchall() == [(f"é {hashlib.sha256(model).hexdigest()}",)]
         ann.execute("UPDATE divisor SET n = 1")
         run_job("nightly", restart=restart, resume=not restart)
         # The failed run's project folder was never saved, and what it appended is not appended again.
@@ -103,7 +103,7 @@ def test_everything_survives_a_move_and_an_upgrade(own, made, stopped_cluster, s
     own.acquire()
     fill(own)
     stored = catalog(own)
-    assert [name for name, rows in stored.items() if not rows] == []
+    assert [name for name, held in stored.items() if not held] == []
 
     other = EmbeddedServer(scratch / "other")
     shutil.copytree(stopped_cluster, other.folder, symlinks=True)
@@ -122,7 +122,7 @@ def test_everything_survives_a_move_and_an_upgrade(own, made, stopped_cluster, s
             assert admin.execute("SELECT to_regclass('sto.later')::text").fetchall() == [("sto.later",)]
         assert catalog(server) == stored
         assert logged(server) == log
-        assert_usable(server, restart=server is other)
+        assert_usable(server.url(), restart=server is other)
         server.release()
 
 
@@ -215,15 +215,38 @@ def test_an_upgrade_asks_about_what_version_0_1_stranded(earlier_url, keeps):
         assert len(admin.execute("TABLE mine").fetchall()) == keeps
 
 
+def test_what_version_0_2_stored_opens(own, made):
+    rows(own.acquire(), "CREATE ROLE ann LOGIN IN ROLE sto_author", "CREATE DATABASE earlier")
+    url = own.url("earlier")
+    make_released_tables(url, migrations=9)
+    rows(url, Path(__file__).with_name("stored_by_0.2.sql").read_bytes())
+    install(url)
+    listed = """
+        SELECT (SELECT right(instances.stderr, 5) FROM sto.runs JOIN sto.instances USING (run_id) WHERE tags = '{client}'),
+            (SELECT array_agg(state ORDER BY submitted_at) FROM sto.job_runs), (SELECT count(*) FROM sto.files)"""
+    refresh = (
+        "SELECT unchanged FROM sto.refresh('kept', 'divisor', 'cat', returns => 'n int', partition_by => 'n')"
+    )
+    ann = own.url("earlier", "ann")
+    assert rows(ann, listed) == [("5000\n", ["succeeded", "failed", "cancelled"], 11)]
+    assert_usable(url, restart=True, model=bytes(range(4)))
+    assert rows(ann, refresh) == [(1,)]
+
+
 def test_no_migration_is_edited():
     """A database that has run one never runs it again. Add a migration, and at its release its line here."""
-    released = schema.migrations()[:4]
+    released = schema.migrations()[:9]
     found = {path.name: hashlib.sha256(path.read_bytes()).hexdigest()[:16] for path in released}
     assert found == {
         "0001-catalog.sql": "3935ac6c9618d444",
         "0002-environments.sql": "4ae3bbd340950229",
         "0003-jobs.sql": "a2514f2ec32ade82",
         "0004-schemas.sql": "6a7931f87a521cee",
+        "0005-run-log.sql": "10f4ff5622246c87",
+        "0006-replication.sql": "4368d676dc52d167",
+        "0007-refresh.sql": "beefa68c8073ab65",
+        "0008-unattended-jobs.sql": "fb34097bcb1a8d15",
+        "0009-mailbox.sql": "3002600d054ade1c",
     }
 
 
