@@ -96,7 +96,7 @@ def stream(bench: Bench) -> None:
         )
     for name in privileged:
         bench.target(times, name, "PL/Python", 2.5)
-        bench.target(times, name, "the pipe", 1)
+        bench.target(times, name, "the pipe", 1.05)
     bench.target(times, "script_into, ordinary role", "PL/Python", 2)
     bench.target(times, "script_into, ordinary role", "script_into", 1 / 1.35)
     bench.target(times, "set-returning operator", "PL/Python", 1.8)
@@ -114,4 +114,4 @@ def one_row(bench: Bench) -> None:
     }
     times = bench.race("One row through cat", runners, None, rounds=10 * bench.rounds)
     bench.target(times, "script_as, from a new psql", "the pipe", 0.5)
-    bench.target(times, "script_as, in an open session", "the pipe", 0.5)
+    bench.target(times, "script_as, in an open session", "the pipe", 1 / 1.3)

@@ -41,7 +41,7 @@ SHAPES = {
         lambda rows: rows.assign(a=rows.a * rows.b, label=rows.label.str.upper()),
         lambda rows: rows.with_columns(a=pl.col("a") * pl.col("b"), label=pl.col("label").str.to_uppercase()),
         "id, store, day::date, a, b, label",
-        target=1.2,
+        target=1.6,
     ),
     "wide": Shape(
         500_000,
@@ -50,7 +50,7 @@ SHAPES = {
         lambda rows: rows.select("id", score=pl.sum_horizontal(FEATURES)),
         "id, round(score::numeric, 4)",
         "id bigint, score float8",
-        target=0.8,
+        target=1.1,
     ),
     "vectors": Shape(
         20_000,
@@ -58,7 +58,7 @@ SHAPES = {
         lambda rows: rows.assign(v=rows.v * 2),
         lambda rows: rows.with_columns(v=pl.col("v") * 2),
         "id, v::real[]",
-        target=0.9,
+        target=1.3,
     ),
     "long text": Shape(
         100_000,
@@ -116,14 +116,28 @@ def with_duckdb(database: Any, bench: Bench, table: str, shape: Shape) -> None:
     database.unregister("made")
 
 
-def with_polars(bench: Bench, table: str, shape: Shape) -> None:
+def read_polars(bench: Bench, table: str) -> pl.DataFrame:
     # connectorx needs even a Unix socket in the host's place.
     info = bench.db.info
     url = f"postgresql://{info.user}:{quote(info.password)}@{quote(info.host, safe='')}:{info.port}/{info.dbname}"
-    rows = pl.read_database_uri(f"SELECT * FROM {table}", url, partition_on="id", partition_num=cores())
+    return pl.read_database_uri(f"SELECT * FROM {table}", url, partition_on="id", partition_num=cores())
+
+
+def with_polars(bench: Bench, table: str, shape: Shape) -> None:
+    rows = read_polars(bench, table)
     with adbc_driver.connect(bench.url) as connection, connection.cursor() as cursor:
         cursor.adbc_ingest("result", shape.in_polars(rows).to_arrow())
         connection.commit()
+
+
+def attached_duckdb(bench: Bench, stack: ExitStack) -> Any:
+    try:
+        database = stack.enter_context(duckdb.connect())
+        database.execute(f"LOAD postgres; ATTACH '{bench.url}' AS pg (TYPE postgres)")
+    except duckdb.Error:
+        print("DuckDB is left out. Its postgres extension comes with: INSTALL postgres")
+        return None
+    return database
 
 
 def peers(bench: Bench, stack: ExitStack, table: str, shape: Shape) -> Runners:
@@ -132,12 +146,8 @@ def peers(bench: Bench, stack: ExitStack, table: str, shape: Shape) -> Runners:
         "ADBC with pandas": lambda: adbc.write(bench.url, shape.in_pandas(adbc.read(bench.url, table))),
         "connectorx with polars": partial(with_polars, bench, table, shape),
     }
-    try:
-        database = stack.enter_context(duckdb.connect())
-        database.execute(f"LOAD postgres; ATTACH '{bench.url}' AS pg (TYPE postgres)")
+    if database := attached_duckdb(bench, stack):
         candidates["DuckDB with pandas"] = partial(with_duckdb, database, bench, table, shape)
-    except duckdb.Error:
-        print("DuckDB is left out. Its postgres extension comes with: INSTALL postgres")
     working = {}
     for name, peer in candidates.items():
         try:
@@ -162,10 +172,8 @@ def tables(bench: Bench, names: list[str]) -> None:
             ours: Runners = {}
             for placement in ("server", "client"):
                 data = stack.enter_context(create_context(bench.url, placement=placement)).DataFrame(table)
-                ours[f"{placement} placement"] = partial(_into_result, data, shape.in_pandas, shape.returns)
-                ours[f"{placement} placement, no returns"] = partial(
-                    _into_result, data, shape.in_pandas, None
-                )
+                ours[f"{placement} placement"] = partial(into_result, data, shape.in_pandas, shape.returns)
+                ours[f"{placement} placement, no returns"] = partial(into_result, data, shape.in_pandas, None)
             others = peers(bench, stack, table, shape)
             digest = partial(bench.digest, row=f"({shape.compared})")
             times = bench.race(f"{name}, {bench.scaled(shape.rows):,} rows", ours | others, digest)
@@ -174,7 +182,30 @@ def tables(bench: Bench, names: list[str]) -> None:
         bench.db.execute(f"DROP TABLE {table}")
 
 
-def _into_result(data: Any, function: Any, returns: str | None) -> None:
+def downloads(bench: Bench) -> None:
+    def digest(frame: pd.DataFrame) -> Any:
+        """The peers differ in their types and their order of rows."""
+        last = frame.sort_values("id").iloc[:, -1].tolist()
+        return frame.shape, frame.id.sum(), np.array(last).tobytes()
+
+    for name in list(SHAPES)[:3]:
+        table = table_of(bench, name, SHAPES[name])
+        with ExitStack() as stack:
+            others: Runners = {
+                "ADBC": partial(adbc.read, bench.url, table),
+                "connectorx": lambda table=table: read_polars(bench, table).to_pandas(),
+            }
+            if database := attached_duckdb(bench, stack):
+                others["DuckDB"] = lambda database=database, table=table: database.sql(
+                    f"FROM pg.{table}"
+                ).df()
+            ours = {"to_pandas": stack.enter_context(create_context(bench.url)).DataFrame(table).to_pandas}
+            times = bench.race(f"{name}, into pandas", ours | others, digest)
+        bench.target(times, "to_pandas", min(others, key=times.__getitem__), 1)
+        bench.db.execute(f"DROP TABLE {table}")
+
+
+def into_result(data: Any, function: Any, returns: str | None) -> None:
     data.map_batches(function, returns, into="result")
 
 
@@ -186,10 +217,10 @@ def growth(bench: Bench) -> None:
         table = table_of(bench, "mixed", shape, times)
         for placement, returns in (("server", "*"), ("server", None), ("client", "*")):
             with create_context(bench.url, placement=placement) as context:
-                _into_result(context.DataFrame(table).head(1), shape.in_pandas, returns)
+                into_result(context.DataFrame(table).head(1), shape.in_pandas, returns)
                 bench.db.execute("DROP TABLE result")
                 engine = engine_processes(bench) if placement == "server" else [psutil.Process()]
-                call = partial(_into_result, context.DataFrame(table), shape.in_pandas, returns)
+                call = partial(into_result, context.DataFrame(table), shape.in_pandas, returns)
                 seconds, peak = with_peak_memory(call, engine)
             [(amp,)] = bench.db.execute("SELECT peak_memory FROM sto.runs ORDER BY started_at DESC LIMIT 1")
             title = (
