@@ -51,6 +51,8 @@ _JOIN = """
     SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL lock_timeout = '100ms'"""
 # PostgreSQL locks a table's large values only while it reads them, so that one wait remains, and is bounded.
 _AFTER_LOCKING = "SET LOCAL lock_timeout = '1min'"
+# libpq reads as much at once as its longest message had. In smaller reads, the threads spend their time on the GIL.
+_LONG_MESSAGE = "SELECT pg_catalog.repeat('x', 200000)"
 _FOR_PARTS = "SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off"
 
 # Gets a connection, a part's number and its query.
@@ -95,7 +97,7 @@ class ParallelExport:
         # A load keeps one core busy.
         most = min(spare, max(cores() - while_loading, 1))
         if most > 1:
-            self.parts = _parts(caller, self._query)
+            self.parts = _parts(caller, self._query, most)
         if len(self.parts) > 1 or while_loading:
             join = partial(self._join, plan, SessionState.of(caller, plan.settings), snapshot)
             with ThreadPoolExecutor(most) as pool:
@@ -112,7 +114,9 @@ class ParallelExport:
             has_settings = state.apply(connection)
             connection.execute(sql.SQL(_JOIN).format(snapshot))
             if has_settings and QueryPlan.of(connection, self._query) == plan:
-                connection.execute(f"{_AFTER_LOCKING}; {_FOR_PARTS if len(self.parts) > 1 else ''}")
+                connection.execute(_AFTER_LOCKING)
+                if len(self.parts) > 1:
+                    connection.execute(f"{_FOR_PARTS}; {_LONG_MESSAGE}")
                 self._connections.append(connection)
                 unless_fit.pop_all()
 
@@ -159,7 +163,7 @@ class ParallelExport:
             self._connections.pop().close()
 
 
-def _parts(connection: Connection, query: str) -> list[str]:
+def _parts(connection: Connection, query: str, connections: int) -> list[str]:
     """A WITH query that has some of the table's pages takes the table's name. The plans must show that it worked."""
     with suppress(psycopg.ProgrammingError), connection.transaction(force_rollback=True):
         connection.execute(_FOR_PARTS)
@@ -169,12 +173,14 @@ def _parts(connection: Connection, query: str) -> list[str]:
         schema, name, alias = (whole.root[field] for field in ("Schema", "Relation Name", "Alias"))
         unqualified = re.sub(rf"{_spellings(schema)}\s*\.\s*(?={_spellings(name)})", "", query)
         [table] = whole.tables(connection)
-        step = math.ceil(table.pages * PART_BYTES / max(table.size, 1)) or 1
+        # As many for each connection, so that they finish together.
+        count = connections * math.ceil(table.size / PART_BYTES / connections)
+        cuts = sorted({table.pages * n // count for n in range(count + 1)} if count else ())
         parts = [
             f"WITH {quoted(name)} AS NOT MATERIALIZED (SELECT * FROM ONLY {quoted(schema)}.{quoted(name)}"
             f" AS {quoted(alias)} WHERE ctid >= '({first},0)' AND ctid < '({stop},0)')"
             f" SELECT * FROM ({unqualified}\n) AS part"
-            for first, stop in pairwise([*range(0, table.pages, step), table.pages])
+            for first, stop in pairwise(cuts)
         ]
         if len(parts) > 1:
             part = QueryPlan.of(connection, parts[0]).root
