@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stoperator.engine.instance import Origin
-from stoperator.engine.spool import DiskBudget, Span, Spool
+from stoperator.engine.spool import DiskBudget, Outgoing, Span, Spool
 from stoperator.engine.wire.fields import transposed
 
 # SQL parses a chunk fastest while it fits the processor's cache.
@@ -136,8 +136,8 @@ class Output:
     def read(self, start: int, stop: int) -> bytes:
         return self._rows.read(Span(start, stop - start))
 
-    def send(self, start: int, stop: int, pipe: int) -> int:
-        return self._rows.send(Span(start, stop - start), pipe)
+    def for_pipe(self, start: int, stop: int) -> Outgoing:
+        return self._rows.for_pipe(Span(start, stop - start))
 
     def trace(self, start: int, row: int) -> tuple[Origin, int, bytes]:
         """The instance, the line number and the text of a row of the chunk at `start`."""

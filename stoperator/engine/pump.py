@@ -5,12 +5,14 @@ import os
 import select
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from stoperator.engine import failures
 from stoperator.engine.launch.launcher import Process, Usage
 from stoperator.engine.plan import Plan
+from stoperator.engine.spool import Outgoing, write_some
 from stoperator.engine.stderr import Transcript
 
 PIPE_BYTES = 1 << 20
@@ -27,6 +29,9 @@ IDLE_SECONDS = 10
 BUSY_SECONDS = 600
 # A daemon that only wakes now and then uses less of a core than this.
 _IDLE_SHARE = 0.02
+
+# Gives pieces for stdin: none when there is nothing yet, and None at the end.
+NextInput = Callable[[], Sequence[Outgoing] | None]
 
 
 def widen(pipe: int) -> None:
@@ -62,22 +67,19 @@ class Pump:
         process: Process,
         plan: Plan,
         wakeup: WakeupPipe,
-        next_input: Callable[[], bytes | None],
+        next_input: NextInput,
         transcript: Transcript,
         log_pause: float = 0,
         on_memory: Callable[[Process, int], None] = lambda process, memory: None,
     ) -> None:
-        """`next_input` gives b"" when there is nothing yet, and None at the end.
-
-        After a little stderr, more of it does not wake us for `log_pause` seconds.
-        """
+        """After a little stderr, more of it does not wake us for `log_pause` seconds."""
         self._log_pause, self._log_due = log_pause, 0.0
         self._process = process
         self._on_memory = on_memory
         self._limits = plan.limits
         self._wakeup = wakeup
         self._next_input = next_input
-        self._unwritten: memoryview | None = memoryview(b"")
+        self._unwritten: deque[Outgoing] | None = deque()
         self._readable = {process.stdout, process.stderr}
         self._naps = plan.amps <= _MOST_AMPS_WITH_WIDE_PIPES
         self._amps = plan.amps
@@ -173,12 +175,13 @@ class Pump:
                         self._close_stdin()
                     if not data:
                         return
-                    self._unwritten = memoryview(data)
+                    self._unwritten.extend(data)
                 if budget <= 0:
                     return
-                written = os.write(self._process.stdin, self._unwritten)
-                self._unwritten = self._unwritten[written:]
-                budget -= written
+                rest = write_some(self._process.stdin, self._unwritten[0])
+                budget -= len(self._unwritten.popleft()) - len(rest)
+                if rest:
+                    self._unwritten.appendleft(rest)
                 self._moved_at = time.monotonic()
         except BlockingIOError:
             pass

@@ -3,8 +3,8 @@
 import errno
 import os
 import shutil
-import sys
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
@@ -20,6 +20,28 @@ _BUFFER_BYTES = 64 << 10
 class Span(NamedTuple):
     start: int
     length: int
+
+
+@dataclass(frozen=True)
+class FileRange:
+    file: int
+    start: int
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+
+Outgoing = bytes | memoryview | FileRange
+
+
+def write_some(pipe: int, data: Outgoing) -> Outgoing:
+    """Gives what the pipe had no room for. Raises BlockingIOError if it is full."""
+    if not isinstance(data, FileRange):
+        return memoryview(data)[os.write(pipe, data) :]
+    if not (count := os.splice(data.file, pipe, data.length, data.start, flags=os.SPLICE_F_NONBLOCK)):
+        raise BrokenPipeError("the spool has been discarded")
+    return FileRange(data.file, data.start + count, data.length - count)
 
 
 class DiskBudget:
@@ -121,11 +143,12 @@ class Spool:
             )
         return window[span.start - start : span.start - start + span.length]
 
-    def send(self, span: Span, pipe: int) -> int:
-        """Of bytes that have been flushed. Gives how many the pipe took. Linux needs no copy for this."""
-        if sys.platform == "linux":
-            return os.sendfile(pipe, self._file.fileno(), *span)
-        return os.write(pipe, self.read(span))
+    def for_pipe(self, span: Span) -> Outgoing:
+        """Like `read`, for `write_some`. Linux moves a long span from the file to a pipe without a copy."""
+        if span.length < _BUFFER_BYTES or not hasattr(os, "splice"):
+            return self.read(span)
+        self.flush()
+        return FileRange(self._file.fileno(), *span)
 
     def discard(self) -> None:
         """Gives the disk space back. What was written is lost."""

@@ -21,8 +21,8 @@ A job's script sends and receives whole tables in messages of the same form. tas
 import json
 import os
 import struct
-from collections.abc import Iterable
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Sized
+from typing import Any, BinaryIO, TypeVar
 
 # The guest writes this to stderr when an instance ends, so that the engine can divide the log among the instances.
 END_OF_LOG = b"\0stoperator\0"
@@ -38,6 +38,8 @@ LENGTHS = struct.Struct("<QQ")
 # The engine holds a whole message in memory, so the guest splits a larger payload, unless it is a single row.
 LARGEST_PAYLOAD = 16 << 20
 
+Part = TypeVar("Part", bound=Sized)
+
 
 def take_over() -> tuple[BinaryIO, BinaryIO]:
     """Reserves stdin and stdout for the channel. The function then finds stdin empty, and its stdout goes to the log."""
@@ -48,9 +50,7 @@ def take_over() -> tuple[BinaryIO, BinaryIO]:
     return open(source, "rb"), open(sink, "wb")
 
 
-def pack_message(
-    header: Any, *payload: bytes | bytearray | memoryview
-) -> list[bytes | bytearray | memoryview]:
+def pack_message(header: Any, *payload: Part) -> list[bytes | Part]:
     """The parts of one message, to be written one after another."""
     text = json.dumps(header).encode()
     return [LENGTHS.pack(len(text), sum(map(len, payload))) + text, *payload]

@@ -112,7 +112,7 @@ class _Builder:
         plan = self._plan_of(command, access)
         launcher = copy.copy(self._launcher)
         launcher.build = Build(work, self.python, is_writable=True)
-        pieces, printed, stderr = iter([text.encode() + b"\n"]), b"", Transcript(plan)
+        pieces, printed, stderr = iter([[text.encode() + b"\n"]]), b"", Transcript(plan)
         with TemporaryDirectory(dir=self._folder) as folder, closing(WakeupPipe()) as wakeup:
             launcher.prepare(plan, Path(folder))
             with closing(launcher.start(access.variables)) as process:

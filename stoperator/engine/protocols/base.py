@@ -23,7 +23,7 @@ from stoperator.engine.instance import Instance, Origin
 from stoperator.engine.launch.launcher import Process
 from stoperator.engine.output import Output, OutputBlock
 from stoperator.engine.plan import Plan, PlanColumn
-from stoperator.engine.pump import Pump
+from stoperator.engine.pump import NextInput, Pump
 from stoperator.engine.records import Record
 from stoperator.engine.routers import TEXT_ROUTERS, Router
 from stoperator.engine.splitters import Splitter, TextSplitter
@@ -178,7 +178,7 @@ class Amp(AmpContext):
     @contextmanager
     def script(
         self,
-        next_input: Callable[[], bytes | None],
+        next_input: NextInput,
         stderr: Transcript,
         log_pause: float = 0,
         inputs: Path | None = None,
@@ -200,7 +200,7 @@ class Amp(AmpContext):
 
     @contextmanager
     def script_for(
-        self, instance: Instance, next_input: Callable[[], bytes | None], inputs: Path | None = None
+        self, instance: Instance, next_input: NextInput, inputs: Path | None = None
     ) -> Iterator[Pump]:
         """A process that serves only this instance, and whose stderr, memory and exit status are the instance's."""
         stderr = Transcript(self.plan)

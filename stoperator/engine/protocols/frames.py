@@ -5,6 +5,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from stoperator.engine.protocols.results import FunctionResults, layout_of
 from stoperator.engine.pump import Pump
 from stoperator.engine.routers import BINARY_ROUTERS
 from stoperator.engine.splitters import BinarySplitter
-from stoperator.engine.spool import Span, Spool
+from stoperator.engine.spool import Outgoing, Span, Spool
 from stoperator.engine.stderr import Transcript
 from stoperator.guest import channel, function_file
 from stoperator.guest.codec.rows import Cutter
@@ -133,7 +134,7 @@ class _FunctionProcess:
         self._is_out_of_step = False
         zone = plan.description["settings"]["TimeZone"]
         # Goes before the next rows.
-        self._greeting = channel.pack_message(
+        self._greeting: list[Any] = channel.pack_message(
             {
                 "function": plan.function,
                 "input": plan.typed_input,
@@ -217,7 +218,7 @@ class _FunctionProcess:
             )
         self._end(culprit, error, status, stderr, time.time())
 
-    def _next_message(self) -> bytes | None:
+    def _next_message(self) -> list[Outgoing] | None:
         if self._unsent_broadcast:
             piece = self._unsent_broadcast.popleft()
             return self._packed(({"input": piece.input}, [piece.span]))
@@ -253,14 +254,16 @@ class _FunctionProcess:
             of_source = spans.pop(None, [])
             return self._packed(*(({"input": n}, rows) for n, rows in spans.items()), (pieces, of_source))
         is_over = self._sending is None and self._amp.takes_no_more
-        return None if is_over else b""
+        return None if is_over else []
 
-    def _packed(self, *messages: tuple[Any, list[Span]]) -> bytes:
+    def _packed(self, *messages: tuple[Any, list[Span]]) -> list[Outgoing]:
         """Each message is a header and its rows."""
         parts, self._greeting = self._greeting, []
         for header, spans in messages:
-            parts += channel.pack_message(header, *map(self._amp.spool.read, _joined(spans)))
-        return b"".join(parts)
+            parts.extend(channel.pack_message(header, *map(self._amp.spool.for_pipe, _joined(spans))))
+        # Each piece costs a system call.
+        runs = groupby(parts, type)
+        return [piece for kind, run in runs for piece in ([b"".join(run)] if kind is bytes else run)]
 
     def _take_instance(self) -> bool:
         if self._open and self._open[-1].instance.goes_alone:

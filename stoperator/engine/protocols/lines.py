@@ -11,6 +11,7 @@ from stoperator.engine.instance import Instance
 from stoperator.engine.output import OutputBlock
 from stoperator.engine.plan import PlanColumn
 from stoperator.engine.protocols.base import Amp, InstanceOutput, ScriptProtocol
+from stoperator.engine.spool import Outgoing
 from stoperator.engine.wire.decoder import Decoder
 from stoperator.engine.wire.encoder import Encoder
 from stoperator.errors import Error
@@ -41,12 +42,12 @@ class Lines(ScriptProtocol):
 
 
 def _run(inputs: InputFiles | None, amp: Amp, instance: Instance) -> None:
-    def next_input() -> bytes | None:
+    def next_input() -> list[Outgoing] | None:
         # This is read first, because the router adds the last rows before it sets it.
         is_complete = instance.input_is_complete
         if instance.input:
-            return amp.spool.read(instance.input.popleft().span)
-        return None if is_complete else b""
+            return [amp.spool.for_pipe(instance.input.popleft().span)]
+        return None if is_complete else []
 
     instance.wake = amp.wakeup.wake
     reader = _OutputReader(amp, instance)

@@ -29,6 +29,7 @@ from stoperator.engine.launch.choose import host_launcher
 from stoperator.engine.plan import Plan
 from stoperator.engine.pump import NAP_SECONDS, PIPE_BYTES, widen
 from stoperator.engine.run import EngineRun
+from stoperator.engine.spool import Outgoing, write_some
 from stoperator.errors import Cancelled, with_sqlstate
 from stoperator.guest.codec import rows
 from stoperator.placement.replies import Replies, Reply, has_answer
@@ -242,20 +243,15 @@ class ServerRun:
                     self._reply(self._replies.state(False))
                     return self._write_all(pipe, rows.TRAILER, relay)
                 start, self._replies.handed_out = self._replies.handed_out, cut
-                if not self._send(pipe, relay, output.send, start, cut):
+                if not self._write_all(pipe, output.for_pipe(start, cut), relay):
                     return False
         self._reply(self._replies.state(done))
         return not is_binary or self._write_all(pipe, rows.TRAILER, relay)
 
-    def _write_all(self, pipe: int, data: bytes, relay: Relay) -> bool:
-        return self._send(pipe, relay, lambda start, stop, pipe: os.write(pipe, data[start:]), 0, len(data))
-
-    def _send(
-        self, pipe: int, relay: Relay, write: Callable[[int, int, int], int], start: int, stop: int
-    ) -> bool:
-        while start < stop and not self.run.failure:
+    def _write_all(self, pipe: int, rest: Outgoing, relay: Relay) -> bool:
+        while rest and not self.run.failure:
             try:
-                start += write(start, stop, pipe)
+                rest = write_some(pipe, rest)
             except BlockingIOError:
                 # PostgreSQL reads 64 KiB at a time, and waking for each would cost more than the writing.
                 time.sleep(NAP_SECONDS)
@@ -265,7 +261,7 @@ class ServerRun:
                     return False
             except BrokenPipeError:
                 return False
-        return start == stop
+        return not rest
 
     def _abort(self, pipe: int, relay: Relay) -> bool:
         self._is_aborted = True
