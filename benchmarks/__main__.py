@@ -13,6 +13,7 @@ from functools import partial
 from benchmarks import (
     cluster,
     console,
+    features,
     functions,
     interfaces,
     lines,
@@ -45,6 +46,7 @@ BENCHMARKS = {
     "transfer": transfer.transfer,
     "script-task": script_task.script_task,
     "interfaces": interfaces.interfaces,
+    "features": features.features,
     "options": shapes.options,
     "inputs": shapes.inputs,
     "columns": shapes.columns,

@@ -71,7 +71,7 @@ def alone(call):
 
 def before_the_parts(monkeypatch, action):
     start = ParallelExport.start
-    monkeypatch.setattr(ParallelExport, "start", lambda *arguments: (action(), start(*arguments)))
+    monkeypatch.setattr(ParallelExport, "start", lambda export, *rest: (action(export), start(export, *rest)))
 
 
 @in_both
@@ -217,7 +217,7 @@ def test_a_refused_connection_is_no_error(db, role_url, exports):
 
 @in_both
 def test_what_others_commit_meanwhile_is_not_seen(database_url, db, monkeypatch, placement):
-    before_the_parts(monkeypatch, lambda: db.execute("UPDATE big SET n = -n"))
+    before_the_parts(monkeypatch, lambda _: db.execute("UPDATE big SET n = -n"))
     with create_context(database_url, placement=placement):
         seen = script("big").execute_script().to_pandas().n
     assert (len(seen), seen.min()) == (4499, 1)
@@ -274,8 +274,11 @@ def test_a_failure_anywhere_writes_nothing_and_leaves_no_connection(database_url
 
 @in_both
 def test_lost_connections_fail_the_call(database_url, db, monkeypatch, placement):
-    ending = f"SELECT pg_terminate_backend(pid, 5000) FROM ({OTHERS} AND query LIKE '%1min%') AS others"
-    before_the_parts(monkeypatch, lambda: db.execute(f"{ending} WHERE pid <> pg_backend_pid()"))
+    def end_them(export):
+        for connection in export._connections:
+            db.execute("SELECT pg_terminate_backend(%s, 5000)", [connection.info.backend_pid])
+
+    before_the_parts(monkeypatch, end_them)
     with create_context(database_url, placement=placement):
         for call in (lambda: script("big").execute_script(into="result"), DataFrame("big").to_pandas):
             with pytest.raises(Error):
