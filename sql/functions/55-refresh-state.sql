@@ -79,9 +79,14 @@ BEGIN
         = (excluded.key_hash, excluded.input, excluded.output, excluded.row_count, excluded.failures);
 END $$;
 
+-- A plan from when the table was small would compare each of its rows with each of the numbers. The range keeps the
+-- index in use even while the statistics are that old.
 CREATE OR REPLACE FUNCTION sto._forget_keys(ticket text, refresh uuid, numbers bigint[]) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    lowest bigint := (SELECT min(number) FROM unnest(numbers) AS number);
+    highest bigint := (SELECT max(number) FROM unnest(numbers) AS number);
 BEGIN
     PERFORM sto._check_refresh(ticket, refresh);
-    DELETE FROM sto._refreshed_keys WHERE refresh_id = refresh AND number = ANY (numbers);
+    DELETE FROM sto._refreshed_keys WHERE refresh_id = refresh AND number BETWEEN lowest AND highest AND number = ANY (numbers);
 END $$;

@@ -440,3 +440,23 @@ def test_a_changed_cogroup_row_makes_its_key_due_and_a_broadcast_row_every_key(r
     refresh.execute("UPDATE days SET day = 8")
     assert refresh(**call) == {"ran": 4}
     assert refresh(**call) == {"unchanged": 4}
+
+
+def test_forgetting_keys_does_not_use_a_plan_from_when_there_were_few(db):
+    """That plan compared each stored key with each forgotten one, which took minutes for half a million."""
+    db.execute("CREATE TABLE few AS SELECT 1 AS n; SELECT sto.refresh('copy', 'few', 'cat', key => 'n')")
+    db.execute("VACUUM ANALYZE sto._refreshed_keys")
+    forget = "SELECT sto._forget_keys(sto._ticket(), id, '{2,3}') FROM sto._refreshes"
+    read = (
+        "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = '_refreshed_keys'"
+    )
+    with db.transaction():
+        for _ in range(10):
+            db.execute(forget)
+        db.execute(
+            "INSERT INTO sto._refreshed_keys SELECT id, n, n, n, n, 1, 0 FROM sto._refreshes, generate_series(2, 20000) AS n"
+        )
+        [(before,)] = db.execute(read)
+        db.execute(forget)
+        [(after,)] = db.execute(read)
+    assert 2 <= after - before < 100
