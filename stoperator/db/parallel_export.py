@@ -50,7 +50,8 @@ _JOIN = """
     BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {};
     SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL lock_timeout = '100ms'"""
 # PostgreSQL locks a table's large values only while it reads them, so that one wait remains, and is bounded.
-_AFTER_LOCKING = "SET LOCAL lock_timeout = '1min'"
+# The caller times the export as a whole.
+_AFTER_LOCKING = "SET LOCAL lock_timeout = '1min'; SET LOCAL statement_timeout = 0"
 # libpq reads as much at once as its longest message had. In smaller reads, the threads spend their time on the GIL.
 _LONG_MESSAGE = "SELECT pg_catalog.repeat('x', 200000)"
 _FOR_PARTS = "SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off"

@@ -107,7 +107,8 @@ class QueryPlan:
         if (
             any(node["Node Type"] not in _KNOWN_NODES for node in self.nodes)
             or any(token["of_session"] or token["window"] for token in self._tokens)
-            or any(name.lower().startswith("transaction_") for name in self.settings)
+            # Some of PostgreSQL's own describe the transaction, or have to differ.
+            or any("." not in name for name in self.settings)
             or not all(table.is_ordinary for table in self.tables(connection))
         ):
             return False

@@ -56,7 +56,8 @@ _MESSAGE_CHARACTERS = 1000
 _GUEST_ERRORS = {
     kind.__name__: kind for kind in (InvalidReturns, MalformedLine, BadValue, FunctionUnavailable)
 }
-_NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'$", re.MULTILINE)
+# From 3.15, Python may add a suggestion.
+_NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'(?:$|\. )", re.MULTILINE)
 _NO_FILE = re.compile(r"No such file or directory|FileNotFoundError|does not exist|non-existent directory")
 _ABSOLUTE_PATH = re.compile(r"""(?<=['"\u2018`])/[^'"\u2019`]+|(?<![^\s(])/[^\s'":,)]+""")
 # A file that a confined script misses here is really missing.

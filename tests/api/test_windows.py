@@ -8,12 +8,14 @@ import sys
 from support import run
 
 AS_ON_WINDOWS = """
-import os, select, selectors, signal, socket, stat, subprocess, sys
+import importlib, os, select, selectors, shutil, signal, socket, stat, subprocess, sys
 
 # Libraries make their own choices by sys.platform, so they load first.
 import cloudpickle, duckdb, pandas, platformdirs, psycopg, pyarrow.parquet
 import rich.progress, sqlalchemy.dialects.postgresql, typer
 
+os.supports_dir_fd = set()
+importlib.reload(shutil)
 for name in ("fcntl", "grp", "pwd", "resource", "termios", "posix"):
     sys.modules[name] = None
 lacking = {

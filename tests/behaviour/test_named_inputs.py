@@ -139,12 +139,13 @@ KEYS = [
 
 @ONCE
 def test_postgresql_decides_which_keys_are_equal_and_the_source_is_cut_as_without_inputs(operator):
-    operator.execute(
-        "CREATE EXTENSION citext; CREATE DOMAIN positive AS int NOT NULL CHECK (VALUE > 0);"
-        "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
-    )
+    operator.execute("CREATE EXTENSION citext; CREATE DOMAIN positive AS int NOT NULL CHECK (VALUE > 0)")
+    if has_icu := operator.execute("SELECT FROM pg_collation WHERE collprovider = 'i'").rowcount:
+        operator.execute(
+            "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
+        )
     command = 'echo $(cut -f2 | sort | tr -d "\\n"):$(cut -f2 "$STO_INPUTS/m" | tr -d "\\n")'
-    for source, other, expected in KEYS:
+    for source, other, expected in (case for case in KEYS if has_icu or "blind" not in str(case)):
         source, other = (
             f"SELECT * FROM unnest(ARRAY[{keys}]) WITH ORDINALITY AS t(k, n)" for keys in (source, other)
         )

@@ -64,21 +64,21 @@ def cutting(database_url):
     folder, listener, opened = tempfile.mkdtemp(dir="/tmp"), socket.socket(socket.AF_UNIX), []
     cut = threading.Event()
 
-    def answer(server, client):
+    def answer(server, client, muted):
         with suppress(OSError):
-            while data := server.recv(1 << 16):
+            while (data := server.recv(1 << 16)) and not muted.is_set():
                 client.sendall(data)
             client.shutdown(socket.SHUT_RDWR)
 
-    def ask(client, server, text, reaches_server):
+    def ask(client, server, muted, text, reaches_server):
         has_seen = False
         while data := client.recv(1 << 16):
             has_seen = has_seen or text in data
             if has_seen and b"COMMIT" in data and not cut.is_set():
                 cut.set()
-                client.shutdown(socket.SHUT_RDWR)
+                muted.set()
                 # The server's side stays open, as when a network fails.
-                server.sendall(data * reaches_server)
+                server.sendall(data) if reaches_server else client.shutdown(socket.SHUT_RDWR)
                 return
             server.sendall(data)
         server.shutdown(socket.SHUT_RDWR)
@@ -89,8 +89,9 @@ def cutting(database_url):
                 server = socket.socket(socket.AF_UNIX)
                 server.connect(f"{target['host']}/.s.PGSQL.{target['port']}")
                 opened.extend([client, server])
-                threading.Thread(target=answer, args=(server, client), daemon=True).start()
-                threading.Thread(target=ask, args=(client, server, *how), daemon=True).start()
+                muted = threading.Event()
+                threading.Thread(target=answer, args=(server, client, muted), daemon=True).start()
+                threading.Thread(target=ask, args=(client, server, muted, *how), daemon=True).start()
 
     def start(*how):
         listener.bind(f"{folder}/.s.PGSQL.{target['port']}")

@@ -454,7 +454,8 @@ def test_forgetting_keys_does_not_use_a_plan_from_when_there_were_few(db):
         for _ in range(10):
             db.execute(forget)
         db.execute(
-            "INSERT INTO sto._refreshed_keys SELECT id, n, n, n, n, 1, 0 FROM sto._refreshes, generate_series(2, 20000) AS n"
+            "INSERT INTO sto._refreshed_keys SELECT id, n, n, n, n, 1, 0"
+            " FROM sto._refreshes, generate_series(2, 20000) AS n"
         )
         [(before,)] = db.execute(read)
         db.execute(forget)

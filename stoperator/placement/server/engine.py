@@ -36,7 +36,7 @@ class Engine:
         self._stopping = threading.Event()
         self._cache_is_due = 0.0
         self._shells: ShellRelays | None = None
-        with suppress(OSError, AttributeError):
+        with suppress(OSError):
             self._shells = ShellRelays()
 
     def serve(self) -> None:

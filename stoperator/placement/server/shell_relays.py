@@ -5,6 +5,7 @@ and reads another, to which nothing is ever written. A signal tells it the answe
 that read ends, and the shell becomes relay.py. Only Linux lets us open another process's pipe.
 """
 
+import ctypes
 import hashlib
 import os
 import select
@@ -20,7 +21,8 @@ from stoperator.placement.server.relay import STATE, WRITING_ACTIONS, engine_nam
 
 # A shell cannot trap a signal that PostgreSQL ignores. The last one does no harm to the Python that the shell becomes.
 _SUCCEED, _FAIL, _START_PYTHON = signal.SIGUSR1, signal.SIGALRM, signal.SIGWINCH
-_REPEAT_SECONDS = 0.02
+_REPEAT_MILLISECONDS = 20
+_PIDFD_OPEN = 434
 
 # Gets the action, the run's folder, the pipe and the relay, and gives whether that is to succeed.
 Serve = Callable[[str, str, int, FileIO], bool]
@@ -28,8 +30,8 @@ Serve = Callable[[str, str, int, FileIO], bool]
 
 class ShellRelays:
     def __init__(self) -> None:
-        """Raises OSError or AttributeError where they cannot work."""
-        os.close(os.pidfd_open(os.getpid()))
+        """Raises OSError where they cannot work."""
+        _watched(os.getpid()).close()
         self._engine = engine_name(sys.executable)
         name = hashlib.sha256(os.fsencode(f"{sys.executable} {resources.RELAY}")).hexdigest()[:16]
         # In this order, so that a shell whose request we can read is sure to wait. Both stay open until we exit.
@@ -55,7 +57,7 @@ class ShellRelays:
 
     def answer(self, request: str, serve: Serve) -> None:
         pid, action, folder = request.split(" ")
-        with suppress(ProcessLookupError, FileNotFoundError), FileIO(os.pidfd_open(int(pid))) as shell:
+        with suppress(ProcessLookupError, FileNotFoundError), _watched(int(pid)) as shell:
             # It may have been cancelled, and its id have gone to another process.
             if f"{action} {folder}".encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
                 answer = _START_PYTHON
@@ -65,7 +67,7 @@ class ShellRelays:
                         with pipe:
                             answer = _SUCCEED if serve(action, folder, pipe.fileno(), shell) else _FAIL
                 finally:
-                    _tell(shell, answer)
+                    _tell(int(pid), shell, answer)
 
 
 def _open_fifo(path: str) -> int:
@@ -80,10 +82,19 @@ def _pipe_of(pid: str, action: str) -> FileIO | None:
     return None
 
 
-def _tell(shell: FileIO, answer: signal.Signals) -> None:
-    """A shell overlooks a signal that comes just before it reads."""
-    exit = select.poll()
-    exit.register(shell, select.POLLIN)
-    signal.pidfd_send_signal(shell.fileno(), answer)
-    while not exit.poll(_REPEAT_SECONDS * 1000):
-        signal.pidfd_send_signal(shell.fileno(), answer)
+def _watched(pid: int) -> FileIO:
+    """It becomes readable when the process ends. conda's Pythons are built without os.pidfd_open."""
+    if sys.platform != "linux":
+        raise OSError("only Linux has this system call")
+    if (descriptor := ctypes.CDLL(None, use_errno=True).syscall(_PIDFD_OPEN, pid, 0)) < 0:
+        raise OSError(ctypes.get_errno(), "pidfd_open")
+    return FileIO(descriptor)
+
+
+def _tell(pid: int, shell: FileIO, answer: signal.Signals) -> None:
+    """Again and again, since a shell overlooks a signal that comes just before it reads."""
+    ending, milliseconds = select.poll(), 0
+    ending.register(shell, select.POLLIN)
+    while not ending.poll(milliseconds):
+        os.kill(pid, answer)
+        milliseconds = _REPEAT_MILLISECONDS
