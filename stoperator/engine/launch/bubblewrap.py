@@ -119,7 +119,7 @@ class BubblewrapLauncher(BuildsOnHost):
         self._options = [
             *_ISOLATION, *_system_mounts(), "--proc", "/proc", "--dev", "/dev",
             *(word for path in self._scratch for word in ("--size", scratch, "--tmpfs", path)),
-            *(word for path in [work, *empty] for word in ("--dir", path)), *shared,
+            *(word for path in [work, *empty, *_pth_folders()] for word in ("--dir", path)), *shared,
             *_nested_mounts([*pythons, *access.read_folders], access.write_folders),
             *(["--share-net", *_mounts("--ro-bind", _in_etc(_NETWORK_CONFIGURATION))] if access.network else []),
             *self._masks(["/usr", *pythons, *access.read_folders, *access.write_folders]),
@@ -246,6 +246,19 @@ def _python_folders() -> list[str]:
         for folder in folders
         if folder not in _SYSTEM and not any(str(parent) in covered for parent in Path(folder).parents)
     )
+
+
+@cache
+def _pth_folders() -> list[str]:
+    """Those that editable installs add to the path. A script gets them empty.
+
+    From 3.15, Python complains of a missing one at every start, and an interpreter that prints is not kept warm.
+    """
+    if sys.version_info < (3, 15):
+        return []
+    files = [file for folder in site.getsitepackages() for file in Path(folder).glob("*.pth")]
+    listed = {line.rstrip() for file in files for line in os.fsdecode(file.read_bytes()).splitlines()}
+    return [folder for folder in sys.path if folder in listed and os.path.isdir(folder)]
 
 
 def _scratch_bytes(folders: list[str], pids: list[int]) -> int:
