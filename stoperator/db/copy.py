@@ -21,7 +21,7 @@ _NAP_SECONDS = 0.0002
 
 
 def copy_out(connection: Connection, statement: str | sql.Composable) -> Generator[bytes, None, None]:
-    """Run a COPY TO STDOUT and yield bytes(block)s of whole rows. Closing the generator cancels the statement.
+    """Run a COPY TO STDOUT and yield blocks of whole rows. Closing the generator cancels the statement.
 
     It reads through libpq, because psycopg's own iterator takes a whole core.
     """

@@ -24,6 +24,7 @@ from psycopg.pq import TransactionStatus
 
 from stoperator.db.connection import Connect, Connection
 from stoperator.db.names import quoted
+from stoperator.db.poolers import is_direct
 from stoperator.db.query_plan import QueryPlan
 from stoperator.db.session_state import SessionState
 from stoperator.engine.host import cores
@@ -32,8 +33,8 @@ from stoperator.engine.host import cores
 LEAST_BYTES = 16 << 20
 PART_BYTES = 8 << 20
 _CANCEL_SECONDS = 0.1
-# Others get at least half of the free connections, and the run log gets one. A pooler makes up the process id in its
-# greeting, and may keep a client waiting for minutes. A serializable transaction must do its own reading.
+# Others get at least half of the free connections, and the run log gets one.
+# A serializable transaction must do its own reading.
 _CONNECTIONS_TO_SPARE = """
     SELECT least(
         current_setting('max_parallel_workers')::int,
@@ -43,7 +44,7 @@ _CONNECTIONS_TO_SPARE = """
                 - count(*) FILTER (WHERE usename = %(login)s),
             (SELECT nullif(datconnlimit, -1) FROM pg_catalog.pg_database WHERE datname = current_database())
                 - count(*) FILTER (WHERE datname = current_database())) - 1) / 2,
-        CASE WHEN pg_backend_pid() <> %(greeted_by)s OR current_setting('transaction_isolation') = 'serializable'
+        CASE WHEN current_setting('transaction_isolation') = 'serializable'
             OR current_setting('max_parallel_workers_per_gather') = '0' THEN 0 END)
     FROM pg_catalog.pg_stat_activity"""
 _JOIN = """
@@ -90,9 +91,9 @@ class ParallelExport:
         caller = self._caller
         # Its locks come before the snapshot, in which a table that was rewritten later would seem empty.
         plan = QueryPlan.of(caller, self._query)
-        facts = {"login": caller.info.user, "greeted_by": caller.info.backend_pid}
-        [(spare,)] = Cursor(caller).execute(_CONNECTIONS_TO_SPARE, facts)
-        if spare < 1 or not plan.is_same_in_any_session(caller):
+        [(spare,)] = Cursor(caller).execute(_CONNECTIONS_TO_SPARE, {"login": caller.info.user})
+        # A pooler may keep a further client waiting for minutes.
+        if spare < 1 or not is_direct(caller) or not plan.is_same_in_any_session(caller):
             return False
         [(snapshot,)] = Cursor(caller).execute("SELECT pg_catalog.pg_export_snapshot()")
         # A load keeps one core busy.
@@ -160,8 +161,8 @@ class ParallelExport:
                     with suppress(psycopg.Error):
                         connection.cancel_safe()
             running[0].join(_CANCEL_SECONDS)
-        while self._connections:
-            self._connections.pop().close()
+        for connection in self._connections:
+            connection.close()
 
 
 def _parts(connection: Connection, query: str, connections: int) -> list[str]:

@@ -212,4 +212,4 @@ def _end_parts(run: EngineRun, connection: Connection, error: Exception | None) 
     if error is None:
         run.end_input()
     elif not run.failure:
-        run.abort(error if isinstance(error, Error) else failures.of_engine(error, run.plan))
+        run.abort(failures.of_engine(error, run.plan))

@@ -109,7 +109,7 @@ class ServerRun:
             except OSError as error:
                 # Such as no room on the disk for the reply.
                 self.run.abort(failures.of_engine(error, self.run.plan))
-            if self.run.failure and not _has_left(relay):
+            if self.run.failure and not has_left(relay):
                 self._replies.has_told_caller = True
                 # The backend may be busy with a slow source or trigger, and not look at its pipe. It is inside
                 # this COPY until we answer, so the cancel cannot hit another statement.
@@ -130,7 +130,7 @@ class ServerRun:
         self._chunks = self._chunks or ChunkReader(self._folder / "chunks", self.run)
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         while self._chunks.is_behind() and not self.run.failure and time.monotonic() < deadline:
-            if _has_left(relay, NAP_SECONDS):
+            if has_left(relay, NAP_SECONDS):
                 return False
         return not self.run.failure
 
@@ -143,7 +143,7 @@ class ServerRun:
     def _part(self, pipe: int, relay: Relay) -> Iterator[bytes]:
         yield from self._blocks(pipe, relay)
         # Its last row may be cut short.
-        if _has_left(relay):
+        if has_left(relay):
             self.run.abort(Cancelled("the export was cancelled"))
 
     def _end_parts(self, pipe: int) -> bool:
@@ -160,7 +160,7 @@ class ServerRun:
         try:
             for block in self._blocks(pipe, relay):
                 self.run.feed(block)
-            return not (self.run.failure or _has_left(relay))
+            return not (self.run.failure or has_left(relay))
         finally:
             self._feeder = None
 
@@ -192,7 +192,7 @@ class ServerRun:
             return False
         self._end_input()
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-        while not _has_left(relay):
+        while not has_left(relay):
             reply = self._replies.output(message["start"])
             if self.run.failure:
                 break
@@ -208,7 +208,7 @@ class ServerRun:
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         reply = self._replies.doubts(message["verdict"])
         while not has_answer(reply) and time.monotonic() < deadline:
-            if _has_left(relay):
+            if has_left(relay):
                 return False
             reply = self._replies.doubts(None)
         self._reply(reply)
@@ -220,7 +220,7 @@ class ServerRun:
         self._end_input()
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         while not has_answer(reply := self._replies.columns()) and time.monotonic() < deadline:
-            if _has_left(relay):
+            if has_left(relay):
                 return False
         self._reply(reply)
         return not self.run.failure
@@ -313,7 +313,7 @@ class ServerRun:
         """A feed that waits for AMPs does not see its relay die of a cancel, and the backend is stuck in the full pipe."""
         # ValueError: the feed has just ended, and the relay is closed.
         with suppress(ValueError):
-            return (relay := self._feeder) is not None and _has_left(relay) and relay is self._feeder
+            return (relay := self._feeder) is not None and has_left(relay) and relay is self._feeder
         return False
 
     def _tell_caller(self) -> None:
@@ -339,7 +339,7 @@ def _poll(events: dict[int, int], seconds: float) -> set[int]:
     return {descriptor for descriptor, _ in poll.poll(seconds * 1000)}
 
 
-def _has_left(relay: Relay, within_seconds: float = 0) -> bool:
+def has_left(relay: Relay, within_seconds: float = 0) -> bool:
     return bool(_poll({relay.fileno(): select.POLLIN}, within_seconds))
 
 

@@ -8,7 +8,6 @@ that read ends, and the shell becomes relay.py. Only Linux lets us open another 
 import ctypes
 import hashlib
 import os
-import select
 import signal
 import sys
 from collections.abc import Callable
@@ -18,10 +17,11 @@ from pathlib import Path
 
 from stoperator import resources
 from stoperator.placement.server.relay import STATE, WRITING_ACTIONS, engine_name
+from stoperator.placement.server.run import has_left
 
 # A shell cannot trap a signal that PostgreSQL ignores. The last one does no harm to the Python that the shell becomes.
 _SUCCEED, _FAIL, _START_PYTHON = signal.SIGUSR1, signal.SIGALRM, signal.SIGWINCH
-_REPEAT_MILLISECONDS = 20
+_REPEAT_SECONDS = 0.02
 _PIDFD_OPEN = 434
 
 # Gets the action, the run's folder, the pipe and the relay, and gives whether that is to succeed.
@@ -93,8 +93,7 @@ def _watched(pid: int) -> FileIO:
 
 def _tell(pid: int, shell: FileIO, answer: signal.Signals) -> None:
     """Again and again, since a shell overlooks a signal that comes just before it reads."""
-    ending, milliseconds = select.poll(), 0
-    ending.register(shell, select.POLLIN)
-    while not ending.poll(milliseconds):
+    seconds = 0.0
+    while not has_left(shell, seconds):
         os.kill(pid, answer)
-        milliseconds = _REPEAT_MILLISECONDS
+        seconds = _REPEAT_SECONDS
